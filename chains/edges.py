@@ -1,0 +1,100 @@
+"""Sort the frames that arrive at an edge into chains. What no chain can safely take is dropped and counted."""
+
+from collections.abc import Iterator, Sequence
+
+from chains import headers as hdr
+from chains.model import Direction, Headers, Port
+from chains.rules import PROBE_MACS, VLAN_PRESENT, Masked, Pattern, Priority, Purpose, Rule, rule
+from chains.steering import Lane
+
+MAX_MATCHES = 256
+_PRIORITIES_PER_MATCH = 50
+
+# 802.1Q, 802.1ad and the older QinQ type. A switch that parses one tag shows a second one as the frame's type.
+TAG_TYPES = (0x8100, 0x88A8, 0x9100)
+
+_SOLICITATION, _ADVERTISEMENT = (
+    {"eth_type": hdr.ETH_TYPES[6], "ip_proto": hdr.PROTOCOLS["icmpv6"], "icmpv6_type": kind} for kind in (135, 136)
+)
+_NEIGHBOUR_PATTERNS: tuple[Pattern, ...] = ({"eth_type": hdr.ARP}, _SOLICITATION, _ADVERTISEMENT)
+
+Claim = tuple[Lane, Headers | None]
+"""A lane and the packets that it asks for, as they look at this edge. None asks for every frame."""
+
+
+def edge_rules(edge: Port, lanes: Sequence[Lane]) -> Iterator[Rule]:
+    port: Pattern = {"in_port": edge.id}
+    yield rule(Purpose.UNMATCHED, Priority.FLOOR, port)
+    yield rule(Purpose.TAGGED, Priority.TAGGED, {**port, "vlan_vid": Masked(VLAN_PRESENT, VLAN_PRESENT)})
+    for mac in PROBE_MACS:
+        yield rule(Purpose.FORGED_PROBE, Priority.GUARD + 1, {**port, "eth_src": mac})
+    for eth_type in TAG_TYPES:
+        yield rule(Purpose.TAGGED, Priority.GUARD, {**port, "eth_type": eth_type})
+
+    by_arrival: dict[int, list[Lane]] = {}
+    for lane in lanes:
+        if lane.arrival is None or lane.plan.sees_stacked_tags:
+            by_arrival.setdefault(VLAN_PRESENT | lane.arrival.id if lane.arrival else 0, []).append(lane)
+    for vlan_vid, rivals in by_arrival.items():
+        base = {**port, "vlan_vid": vlan_vid}
+        yield from _entry_rules(base, _claims(rivals))
+        yield from _neighbour_rules(base, rivals)
+
+
+def _claims(lanes: Sequence[Lane]) -> list[Claim]:
+    """The first chain listed wins a packet, and a chain with no match takes what is left."""
+    claims: list[Claim] = [(lane, hdr.facing(each, lane.direction)) for lane in lanes for each in lane.chain.match]
+    return claims + [(lane, None) for lane in lanes if not lane.chain.match]
+
+
+def _entry_rules(base: Pattern, claims: Sequence[Claim]) -> Iterator[Rule]:
+    for index, (lane, claimed) in enumerate(claims):
+        priority = Priority.FIRST_ENTRY - index * _PRIORITIES_PER_MATCH
+        if claimed is None:
+            yield lane.entry_rule(priority - 1, base)
+        headers = claimed or Headers()
+        for version in hdr.versions(headers):
+            if claimed is not None:
+                yield lane.entry_rule(priority - 1, {**base, **hdr.pattern(headers, version)})
+            seen = hdr.seen_in_fragments(headers, version)
+            fragments = {**base, **hdr.pattern(seen, version), **hdr.FRAGMENT}
+            if seen == headers:
+                if lane.chain_plan.hold_fragments:
+                    yield lane.entry_rule(priority, fragments, fragment=True)
+            elif strictest := _strictest(seen, version, claims[index:]):
+                yield strictest.entry_rule(priority, fragments, fragment=True)
+            else:
+                yield rule(Purpose.AMBIGUOUS_FRAGMENT, priority, fragments)
+
+
+def _strictest(seen: Headers, version: int, claims: Sequence[Claim]) -> Lane | None:
+    """The lane that does all that any lane would do which the fragment might belong to.
+
+    Otherwise a sender could pick the shortest chain by hiding its ports in a fragment.
+    """
+    rivals = [
+        lane
+        for lane, claimed in claims
+        if claimed is None
+        or (version in hdr.versions(claimed) and hdr.overlap(seen, hdr.seen_in_fragments(claimed, version)))
+    ]
+    if len({lane.chain.exit(lane.direction) for lane in rivals}) > 1:
+        return None
+    needed = {name for lane in rivals for name in lane.chain.functions}
+    return next((lane for lane in rivals if needed <= set(lane.chain.functions)), None)
+
+
+def _neighbour_rules(base: Pattern, lanes: Sequence[Lane]) -> Iterator[Rule]:
+    """Carry ARP and neighbour discovery, which no match asks for and every matched host needs."""
+    if len({lane.chain.exit(lane.direction) for lane in lanes}) > 1:
+        asked = [(lane, each.dst) for lane in lanes for each in lane.chain.match if each.dst]
+        for index, (lane, hosts) in enumerate(asked):
+            if lane.direction is Direction.INBOUND:
+                fields = ("arp_tpa", None, None) if hosts.version == 4 else (None, "ipv6_nd_target", "ipv6_dst")
+                for kind, field in zip(_NEIGHBOUR_PATTERNS, fields, strict=True):
+                    if field:
+                        pattern = {**base, **kind, **hdr.prefix_pattern(field, hosts)}
+                        yield lane.entry_rule(Priority.NEIGHBOUR - index, pattern)
+    if all(lane.chain.match for lane in lanes):
+        for kind in _NEIGHBOUR_PATTERNS:
+            yield lanes[0].entry_rule(Priority.ANY_NEIGHBOUR, {**base, **kind})

@@ -1,0 +1,140 @@
+"""From each member's readings to one picture of a chain: what is asked of each function, and whose floods are there.
+
+A function sees only what survived those ahead of it. So its numbers are scaled up by what overload lost on the way,
+and a flood is kept as packets a second, which stays the same wherever in the order its function stands.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from chains.capacity import Capacity, Costs
+from chains.gauge import COUNTER_SLACK, FLOOD_MIN_PPS, Reading
+from chains.model import Direction, Order
+
+# However much overload loses on the way, rates are not scaled up further than this: the rest would be noise.
+MAX_SCALE = 50.0
+
+
+@dataclass(frozen=True)
+class Observation:
+    """One instance over one window."""
+
+    readings: Mapping[Direction, Reading]
+    capacity: Capacity
+
+    @property
+    def overloaded(self) -> bool:
+        return any(reading.overloaded for reading in self.readings.values())
+
+    @property
+    def offered_pps(self) -> float:
+        return sum(reading.offered_pps for reading in self.readings.values())
+
+    @property
+    def handled_pps(self) -> float:
+        return sum(reading.handled_pps for reading in self.readings.values())
+
+    @property
+    def dropped_pps(self) -> float:
+        """By verdict. Under overload only what heartbeat luck cannot explain is counted."""
+        return sum(each.handled_pps * each.drop_share for each in self.readings.values() if each.least_drop_share > 0)
+
+    @property
+    def lost_pps(self) -> float:
+        """To overload."""
+        return sum(each.offered_pps * (1 - each.served_share) for each in self.readings.values())
+
+    @property
+    def costs(self) -> Costs | None:
+        """The learned costs, unless the instance is overloaded: then what it handles now is its capacity."""
+        if not self.overloaded:
+            return self.capacity.costs
+        costs = self.capacity.costs or Costs.flat(self.handled_pps)
+        utilisation = costs.utilisation(self.handled_pps - self.dropped_pps, self.dropped_pps)
+        return Costs(costs.pass_s / utilisation, costs.drop_s / utilisation) if utilisation else Costs.flat(0)
+
+    @property
+    def utilisation(self) -> float | None:
+        costs = self.costs
+        if costs is None:
+            return None
+        dropped_pps = self.offered_pps * self.dropped_pps / self.handled_pps if self.handled_pps else 0.0
+        return costs.utilisation(self.offered_pps - dropped_pps, dropped_pps)
+
+
+def observe(readings: Mapping[Direction, Reading], capacity: Capacity, now_s: float) -> Observation:
+    """Learn from a window's readings."""
+    seen = Observation(readings, capacity)
+    passed_pps, dropped_pps = seen.handled_pps - seen.dropped_pps, seen.dropped_pps
+    if not seen.overloaded:
+        return Observation(readings, capacity.after_keeping_up(passed_pps, dropped_pps, now_s))
+    if any(reading.flat_out_pps for reading in readings.values()) and seen.handled_pps >= FLOOD_MIN_PPS:
+        speed = sum(each.flat_out_pps or each.handled_pps for each in readings.values()) / seen.handled_pps
+        return Observation(readings, capacity.after_overload(passed_pps * speed, dropped_pps * speed, now_s))
+    return seen
+
+
+@dataclass(frozen=True)
+class Demand:
+    """What one function would be asked to do, in the present order, if none ahead of it were overloaded."""
+
+    load_pps: float
+    floods_pps: Mapping[Direction, float]
+    """The part of this chain's traffic that the function drops by verdict."""
+    costs: Costs | None = None
+    proven_pps: float = 0.0
+    overloaded: bool = False
+
+    @property
+    def flood_pps(self) -> float:
+        return sum(self.floods_pps.values())
+
+
+@dataclass(frozen=True)
+class Estimate:
+    order: Order
+    demands: Mapping[str, Demand]
+
+    @property
+    def flooded(self) -> bool:
+        return any(demand.flood_pps for demand in self.demands.values())
+
+    @property
+    def overloaded(self) -> bool:
+        return any(demand.overloaded for demand in self.demands.values())
+
+
+def estimate(
+    order: Order,
+    observations: Mapping[str, Observation],
+    portions: Mapping[tuple[str, Direction], float],
+    previous: Estimate | None,
+) -> Estimate:
+    """`portions` gives this chain's part in the drops of a function that it shares with other chains."""
+    loads = dict.fromkeys(order, 0.0)
+    floods: dict[str, dict[Direction, float]] = {name: {} for name in order}
+    for direction in Direction:
+        scale = 1.0
+        for name in direction.along(order):
+            reading = observations[name].readings[direction]
+            load_pps = reading.offered_pps * scale
+            loads[name] += load_pps
+            believed_pps = previous.demands[name].floods_pps[direction] if previous else 0.0
+            floods[name][direction] = _flood_pps(reading, load_pps * portions.get((name, direction), 1), believed_pps)
+            scale = min(MAX_SCALE, scale / max(reading.served_share, 1 / MAX_SCALE))
+    demands = {
+        name: Demand(loads[name], floods[name], seen.costs, seen.capacity.proven_pps, seen.overloaded)
+        for name, seen in ((name, observations[name]) for name in order)
+    }
+    return Estimate(order, demands)
+
+
+def _flood_pps(reading: Reading, load_pps: float, believed_pps: float) -> float:
+    # Judged on what was really counted as well: scaling up must not turn a few stray drops into a flood.
+    if min(load_pps, reading.offered_pps) * reading.least_drop_share >= FLOOD_MIN_PPS:
+        return load_pps * reading.drop_share
+    if reading.overloaded:
+        # Overload hides verdicts. Forgetting the flood for that reason would undo the very change that it led to.
+        kept_pps = min(believed_pps, load_pps * reading.most_drop_share)
+        return kept_pps if kept_pps >= load_pps * COUNTER_SLACK / 2 else 0.0
+    return 0.0

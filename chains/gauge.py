@@ -1,0 +1,187 @@
+"""Tell what a member drops by verdict from what it loses to overload, in one direction.
+
+Port counters alone cannot: both make packets go in and not come out. Heartbeats share the member's queue with the
+traffic, which gives two more facts. Two that came back bracket the same packets at both ports, however long the queue.
+And overload loses heartbeats as it loses traffic, while no verdict does.
+"""
+
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from math import inf, sqrt
+from typing import NamedTuple
+
+from chains.counters import Series
+
+# Fewer packets a second than this trouble no member, and are too few to measure in a fifth of a second.
+FLOOD_MIN_PPS = 400.0
+
+# A queue that never gets shorter than this for a whole interval is a standing one: the test that CoDel uses.
+# A few heartbeats may all be unlucky, so it takes many to believe in a queue as short as a link's.
+STANDING_INTERVAL_S = 0.1
+STANDING_QUEUE_S = 0.004
+SHORT_QUEUE_S = 0.0005
+MANY_BEATS = 12
+
+# One lost heartbeat is an accident; overload loses several, and a clear share.
+MIN_LOST_BEATS = 2
+MIN_LOST_SHARE = 0.08
+
+# Loss with no queue, at less than this part of a load that the member has carried before, happens somewhere else.
+PLAUSIBLE_LOAD = 0.7
+
+# Members work in bursts, so counters read between samples are off by about this much.
+COUNTER_SLACK = 0.15
+
+# A lone heartbeat finds room in a full queue more often than a packet in a burst does: measured, by about a quarter.
+HEARTBEAT_LUCK = 0.5
+
+# Overload must have lasted this long before the rate at which the member worked is taken as its capacity.
+STEADY_S = 0.06
+
+# Standard deviations by which heartbeat luck must be ruled out before a loss counts as a verdict.
+CONFIDENCE = 3.0
+
+_BEATS_KEPT = 256
+
+
+class Beat(NamedTuple):
+    """A heartbeat that came back. It stands for the traffic sent since the heartbeat before it."""
+
+    number: int
+    since_s: float
+    sent_s: float
+    back_s: float
+
+    @property
+    def delay_s(self) -> float:
+        return self.back_s - self.sent_s
+
+
+class Window(NamedTuple):
+    start_s: float
+    end_s: float
+    control_delay_s: float
+    """The round trip to the switch, which is part of every heartbeat's delay and none of the member's doing."""
+
+
+@dataclass(frozen=True)
+class Reading:
+    offered_pps: float = 0.0
+    handled_pps: float = 0.0
+    """What the member got to judge: the offered load less what was lost or is still queued."""
+    passed_pps: float = 0.0
+    drop_share: float = 0.0
+    """The best guess at the share of handled packets dropped by verdict; the next two bound it."""
+    least_drop_share: float = 0.0
+    most_drop_share: float = 0.0
+    delay_s: float = 0.0
+    overloaded: bool = False
+    flat_out_pps: float | None = None
+    """The rate at which it handled packets since the overload began, once that has lasted."""
+    doubtful: bool = False
+    """There are signs of overload that more heartbeats would settle."""
+
+    @property
+    def served_share(self) -> float:
+        return min(1.0, self.handled_pps / self.offered_pps) if self.overloaded and self.offered_pps else 1.0
+
+
+class Gauge:
+    def __init__(self, sent: Series, returned: Series) -> None:
+        self._sent, self._returned = sent, returned
+        self._beats: deque[Beat] = deque(maxlen=_BEATS_KEPT)
+        self._idle_delay_s = inf
+
+    def beat_returned(self, beat: Beat) -> None:
+        if not self._beats or beat.number > self._beats[-1].number:
+            self._beats.append(beat)
+            self._idle_delay_s = min(self._idle_delay_s, beat.delay_s)
+
+    def read(self, window: Window, upstream_pps: float | None, proven_pps: float) -> Reading:
+        """`upstream_pps` is what the switch took in for this member, where its counters can tell."""
+        start_s, end_s, control_delay_s = window
+        sent_pps = self._sent.rate_pps(start_s, end_s)
+        passed_pps = self._returned.rate_pps(start_s, end_s)
+        loaded = sent_pps >= FLOOD_MIN_PPS
+        # A full link loses packets, heartbeats too, before the port counts them as sent.
+        counted = sent_pps / upstream_pps if upstream_pps and sent_pps < upstream_pps * (1 - COUNTER_SLACK) else 1.0
+        beats = self._window(start_s, end_s)
+        if len(beats) < 2:
+            offered_pps = sent_pps / counted if loaded else sent_pps
+            most = _share_missing(passed_pps, sent_pps)
+            return Reading(offered_pps, passed_pps, passed_pps, 0, 0, most, end_s - start_s, overloaded=loaded)
+
+        first, last = beats[0], beats[-1]
+        asked = last.number - first.number
+        lost = asked - (len(beats) - 1)
+        delays_s = [beat.delay_s for beat in beats if beat.back_s >= last.back_s - STANDING_INTERVAL_S]
+        idle_s = self._idle_delay_s + control_delay_s
+        standing_s = idle_s + (SHORT_QUEUE_S if len(delays_s) >= MANY_BEATS or counted < 1 else STANDING_QUEUE_S)
+        lossy = lost >= (1 if counted < 1 else max(MIN_LOST_BEATS, MIN_LOST_SHARE * asked))
+        plausible = sent_pps / counted >= PLAUSIBLE_LOAD * proven_pps if loaded else False
+        overloaded = (loaded and min(delays_s) > standing_s) or (lossy and plausible)
+        doubtful = loaded and (counted < 1 or min(delays_s) > idle_s + SHORT_QUEUE_S)
+        if not overloaded:
+            counted = 1.0
+
+        went_in, got_in, came_out = self._passage(beats, counted)
+        surely_in = 1.0
+        if overloaded or lost:
+            surely_in = got_in if got_in == 1 and counted < 1 else _at_least(got_in, asked) / (1 + HEARTBEAT_LUCK)
+        handled = max(came_out, went_in * got_in)
+        return Reading(
+            offered_pps=sent_pps / counted,
+            handled_pps=handled / max(last.back_s - first.back_s, (end_s - start_s) / 2),
+            passed_pps=passed_pps,
+            drop_share=_share_missing(came_out, handled),
+            least_drop_share=_share_missing(came_out * (1 + COUNTER_SLACK), went_in * surely_in),
+            most_drop_share=_share_missing(came_out, went_in),
+            delay_s=max(0.0, sum(delays_s) / len(delays_s) - control_delay_s),
+            overloaded=overloaded,
+            flat_out_pps=self._flat_out_pps(beats, standing_s, counted) if overloaded else None,
+            doubtful=doubtful,
+        )
+
+    def _passage(self, beats: Sequence[Beat], counted: float) -> tuple[float, float, float]:
+        """Between the first heartbeat and the last: packets sent, the share of them that got in, and packets out."""
+        went_in = self._sent.between(beats[0].sent_s, beats[-1].sent_s)
+        unanswered = sum(self._sent.between(a.sent_s, b.since_s) for a, b in pairwise(beats) if b.number > a.number + 1)
+        got_in = min(1.0, (1 - unanswered / went_in) / counted) if went_in else 1.0
+        # Where the link explains about all of the loss, the counter is the better witness.
+        if counted < 1 and got_in > 1 / (1 + HEARTBEAT_LUCK):
+            got_in = 1.0
+        return went_in, got_in, self._returned.between(beats[0].back_s, beats[-1].back_s)
+
+    def _flat_out_pps(self, beats: Sequence[Beat], standing_s: float, counted: float) -> float | None:
+        troubled = (
+            at for at, (a, b) in enumerate(pairwise(beats)) if a.delay_s > standing_s or b.number > a.number + 1
+        )
+        beats = beats[next(troubled, -1) :]
+        span_s = beats[-1].back_s - beats[0].back_s
+        if span_s < STEADY_S:
+            return None
+        went_in, got_in, came_out = self._passage(beats, counted)
+        return max(came_out, went_in * got_in) / span_s
+
+    def _window(self, start_s: float, end_s: float) -> list[Beat]:
+        """The heartbeats that came back in the window, and the one before them."""
+        beats = []
+        for beat in reversed(self._beats):
+            if beat.back_s <= end_s:
+                beats.append(beat)
+                if beat.back_s <= start_s:
+                    break
+        return beats[::-1]
+
+
+def _share_missing(part: float, whole: float) -> float:
+    return max(0.0, 1 - part / whole) if whole > 0 else 0.0
+
+
+def _at_least(share: float, trials: int) -> float:
+    """The lower end of Wilson's score interval."""
+    spread = CONFIDENCE**2 / trials
+    margin = sqrt(max(0.0, spread * share * (1 - share)) + spread**2 / 4)
+    return max(0.0, (share + spread / 2 - margin) / (1 + spread))

@@ -1,0 +1,124 @@
+"""Decide when a chain's order changes. Evidence must outlast noise, and changes that do not pay slow the next ones."""
+
+from collections import deque
+from dataclasses import replace
+from itertools import combinations
+from math import inf
+
+from chains.decisions import Decision, describe, loads_pps
+from chains.estimate import Estimate
+from chains.model import Chain, Direction, Order
+from chains.planner import TIE, Cause, Proposal, forecast, propose, propose_trial
+
+# How long a proposal must stand before it is carried out. Users are being hurt during overload, so it is short then.
+CONFIRM_OVERLOADED_S = 0.04
+CONFIRM_S = 0.15
+CONFIRM_TRIAL_S = 0.3
+
+# A change is judged once the queues that the old order filled have had time to empty.
+JUDGE_AFTER_S = 0.5
+
+# The first change that does not pay may be undone at once. Each further one doubles the wait for the next.
+FIRST_WAIT_S = 1.0
+LONGEST_WAIT_S = 16.0
+
+# The calm needed before the configured order returns. A flood that is soon back doubles it, so pulses move nothing.
+CALM_S = 5.0
+LONGEST_CALM_S = 20.0
+
+DECISIONS_KEPT = 20
+
+
+class Governor:
+    def __init__(self, chain: Chain) -> None:
+        self.chain = chain
+        self.order = chain.functions
+        self.pinned = False
+        self.decisions: deque[Decision] = deque(maxlen=DECISIONS_KEPT)
+        self.changes = dict.fromkeys(Cause, 0)
+        self._estimate: Estimate | None = None
+        self._standing: tuple[str, float] | None = None
+        self._misses = 0
+        self._flooded_s = -inf
+        self._calm_needed_s = CALM_S
+        self._seen_ahead: set[tuple[str, str]] = set()
+
+    def resume(self, order: Order, now_s: float) -> None:
+        """Carry on with the order that the switch holds, as if the flood that led to it had just been seen."""
+        if not self.pinned:
+            self.order, self._flooded_s = order, now_s
+
+    def pin(self, order: Order, now_s: float) -> None:
+        self.pinned = True
+        if order != self.order:
+            self._change(Proposal(order, Cause.PIN), "an operator pinned the order", now_s)
+
+    def unpin(self, now_s: float) -> None:
+        """Under a flood the planner takes over from the pinned order; otherwise the configured one returns now."""
+        self.pinned, self._misses = False, 0
+        if self.order != self.chain.functions and not (self._estimate and self._estimate.flooded):
+            self._change(Proposal(self.chain.functions, Cause.CALM), "an operator removed the pin", now_s)
+
+    def consider(self, estimate: Estimate, now_s: float) -> None:
+        """Take in an estimate made wholly under the present order."""
+        self._estimate = estimate
+        self._remember(estimate, now_s)
+        changed_s = self.decisions[-1].time_s if self.decisions else -inf
+        if now_s - changed_s >= JUDGE_AFTER_S:
+            self._judge(estimate)
+        proposal = None if self.pinned else self._proposal(estimate, now_s)
+        if proposal is None:
+            self._standing = None
+            return
+        # The lead is what matters; the rest of a proposal may still be settling as the flood fills the window.
+        if self._standing is None or self._standing[0] != proposal.order[0]:
+            self._standing = proposal.order[0], now_s
+        confirm_s = CONFIRM_OVERLOADED_S if estimate.overloaded else CONFIRM_S
+        if now_s - self._standing[1] >= (CONFIRM_TRIAL_S if proposal.cause is Cause.TRIAL else confirm_s):
+            self._judge(estimate)
+            if now_s - changed_s >= self._wait_s():
+                self._change(proposal, describe(estimate), now_s)
+
+    def _remember(self, estimate: Estimate, now_s: float) -> None:
+        if estimate.flooded:
+            self._flooded_s = now_s
+        elif now_s - self._flooded_s >= CALM_S:
+            self._seen_ahead.clear()
+            self._misses = 0
+        self._seen_ahead.update(
+            pair for pair in combinations(self.order, 2) if estimate.demands[pair[1]].floods_pps[Direction.INBOUND]
+        )
+
+    def _proposal(self, estimate: Estimate, now_s: float) -> Proposal | None:
+        if estimate.flooded:
+            return propose(self.chain, estimate) or propose_trial(self.chain, estimate, self._seen_ahead)
+        if self.order != self.chain.functions and now_s - self._flooded_s >= self._calm_needed_s:
+            return Proposal(self.chain.functions, Cause.CALM)
+        return None
+
+    def _wait_s(self) -> float:
+        return min(LONGEST_WAIT_S, FIRST_WAIT_S * 2.0 ** min(self._misses - 2, 16)) if self._misses > 1 else 0.0
+
+    def _judge(self, estimate: Estimate) -> None:
+        if not self.decisions or self.decisions[-1].loads_after_pps is not None:
+            return
+        last = self.decisions[-1]
+        gain = None
+        if estimate.flooded and last.order == estimate.order:
+            gain = forecast(estimate, last.order).gain_over(forecast(estimate, last.previous), last.cause)
+            if last.expected_gain is not None:
+                self._misses = 0 if gain > TIE else self._misses + 1
+        self.decisions[-1] = replace(last, measured_gain=gain, loads_after_pps=loads_pps(estimate))
+
+    def _change(self, proposal: Proposal, seen: str, now_s: float) -> None:
+        last = self.decisions[-1] if self.decisions else None
+        if last and last.cause is Cause.CALM and proposal.gain is not None:
+            came_back = proposal.order == last.previous and now_s - last.time_s < LONGEST_CALM_S
+            self._calm_needed_s = min(LONGEST_CALM_S, 2 * self._calm_needed_s) if came_back else CALM_S
+        if proposal.cause is Cause.TRIAL:
+            self._seen_ahead.update(combinations(proposal.order, 2))
+        self.decisions.append(
+            Decision(now_s, proposal.cause, self.order, proposal.order, seen, proposal.gain, loads_pps(self._estimate))
+        )
+        self.changes[proposal.cause] += 1
+        self.order, self._standing = proposal.order, None

@@ -1,0 +1,36 @@
+"""A plan is all that the compiler needs besides the topology. Equal plans give equal rules."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import StrEnum
+
+from chains.labels import Labels
+from chains.model import Order
+
+
+class Service(StrEnum):
+    """What happens to a packet that owes a function."""
+
+    SERVE = "serve"
+    BLOCK = "block"
+    BYPASS = "bypass"
+
+
+@dataclass(frozen=True)
+class ChainPlan:
+    order: Order
+    labels: Labels
+    hold_fragments: bool = False
+    """Keep IP fragments to the configured order.
+
+    A member that reassembles a datagram hands back one label for all of its fragments. Had they come by different
+    orders, one of them would leave with another's label and skip what it still owed.
+    """
+
+
+@dataclass(frozen=True)
+class Plan:
+    chains: Mapping[str, ChainPlan]
+    service: Mapping[str, Service]
+    sees_stacked_tags: bool = True
+    """Whether the switch can tell two tags from one. Listed VLANs are let in only if it can."""

@@ -1,0 +1,138 @@
+"""OpenFlow rules as plain data. Two rules are equal exactly when a switch would hold them as the same entry."""
+
+from collections.abc import Mapping
+from enum import IntEnum, StrEnum
+from hashlib import blake2s
+from typing import NamedTuple
+
+from chains.model import PortId
+
+CONTROLLER = 0xFFFFFFFD
+VLAN_PRESENT = 0x1000
+
+# Locally administered addresses that only probes carry. Each stays on its own side of a member, as a host's would.
+PROBE_OUTSIDE_MAC = 0x02_72_63_68_6E_01
+PROBE_INSIDE_MAC = 0x02_72_63_68_6E_02
+PROBE_MACS = (PROBE_OUTSIDE_MAC, PROBE_INSIDE_MAC)
+
+
+class Masked(NamedTuple):
+    value: int
+    mask: int
+
+
+Value = int | str | Masked
+Pattern = Mapping[str, Value]
+"""Values by OpenFlow field name. A port may be given by name until the rule is bound to a switch."""
+
+Match = tuple[tuple[str, Value], ...]
+
+
+class Verb(StrEnum):
+    PUSH_TAG = "push_tag"
+    POP_TAG = "pop_tag"
+    SET_VLAN = "set_vlan"
+    SET_PRIORITY = "set_priority"
+    OUTPUT = "output"
+    OTHER = "other"
+    """Anything read from a switch that rechain would not have written."""
+
+
+class Action(NamedTuple):
+    verb: Verb
+    value: PortId = 0
+
+
+Actions = tuple[Action, ...]
+
+
+class Priority(IntEnum):
+    """All lie above OpenFlow's default of 32768, so a rule added without thought cannot get ahead of them."""
+
+    PROBE = 65000
+    GUARD = 64000
+    FRAGMENT_HOP = 63000
+    HOP = 61000
+    NEIGHBOUR = 60500
+    FIRST_ENTRY = 60000
+    ANY_NEIGHBOUR = 45002
+    TAGGED = 45001
+    FLOOR = 45000
+
+
+class Purpose(IntEnum):
+    """Why a rule exists. Those from TAGGED on drop frames, and name the counter that the drops appear under."""
+
+    ENTRY = 1
+    HOP = 2
+    PROBE = 3
+    TAGGED = 16
+    UNMATCHED = 17
+    FORGED_PROBE = 18
+    AMBIGUOUS_FRAGMENT = 19
+    STRAY = 20
+    CLOSED = 21
+
+
+DROP_PURPOSES = tuple(purpose for purpose in Purpose if purpose >= Purpose.TAGGED)
+_COOKIE_MARK = 0x7263
+
+
+class Rule(NamedTuple):
+    priority: int
+    match: Match
+    actions: Actions
+    cookie: int
+    """From the top: 16 bits that mark the rule as ours, 8 of purpose, 4 of slot and 36 of owner."""
+
+    @property
+    def key(self) -> tuple[int, Match]:
+        return self.priority, self.match
+
+    @property
+    def in_port(self) -> Value | None:
+        return dict(self.match).get("in_port")
+
+    @property
+    def ours(self) -> bool:
+        return self.cookie >> 48 == _COOKIE_MARK
+
+    @property
+    def purpose(self) -> int:
+        return self.cookie >> 40 & 0xFF if self.ours else 0
+
+    @property
+    def slot(self) -> int:
+        return self.cookie >> 36 & 0xF
+
+    @property
+    def owner(self) -> int:
+        return self.cookie & (1 << 36) - 1
+
+
+def owner_id(*names: str) -> int:
+    return int.from_bytes(blake2s("/".join(names).encode(), digest_size=5).digest()) >> 4
+
+
+def rule(
+    purpose: Purpose, priority: int, pattern: Pattern, actions: Actions = (), *, owner: int = 0, slot: int = 0
+) -> Rule:
+    cookie = _COOKIE_MARK << 48 | purpose << 40 | slot << 36 | owner
+    return Rule(int(priority), tuple(sorted(pattern.items())), actions, cookie)
+
+
+def bind(rules: list[Rule], numbers: Mapping[PortId, int]) -> list[Rule]:
+    """Put port numbers in place of ports. A rule from a missing port goes; a rule to one drops."""
+    known = {**numbers, CONTROLLER: CONTROLLER}
+    bound = []
+    for each in rules:
+        port = each.in_port
+        if not isinstance(port, int | str) or port not in known:
+            continue
+        match = tuple((name, known[port] if name == "in_port" else value) for name, value in each.match)
+        actions = each.actions
+        if actions:
+            target = actions[-1].value
+            actions = (*actions[:-1], Action(Verb.OUTPUT, known[target])) if target in known else ()
+        bound.append(Rule(each.priority, match, actions, each.cookie))
+    return bound

@@ -1,0 +1,1 @@
+"""The daemon: everything that touches a file, a socket or a clock."""

@@ -1,0 +1,78 @@
+"""Load a config file: all of it is sound, or every problem is reported with its file, line and cause."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from chains import model
+from orchestrator.config import schema
+from orchestrator.config.consistency import Consistency
+from orchestrator.config.salvage import salvage
+from orchestrator.config.source import MAX_BYTES, Unreadable, read_source
+from orchestrator.errors import RechainError
+
+
+class ConfigError(RechainError):
+    def __init__(self, path: Path, problems: list[tuple[int, str]]) -> None:
+        lines = (f"{path}:{line}: {message}" for line, message in sorted(set(problems)))
+        super().__init__("\n".join(line if line.isprintable() else repr(line)[1:-1] for line in lines))
+
+
+@dataclass(frozen=True)
+class Config:
+    topology: model.Topology
+    openflow: schema.OpenFlow
+    api: schema.Api
+    state_dir: Path
+    directory: Path
+    """Relative paths in the file start here."""
+
+
+def load_config(path: Path) -> Config:
+    try:
+        with path.open("rb") as stream:
+            source = read_source(stream.read(MAX_BYTES + 1))
+    except OSError as error:
+        raise RechainError(f"{path}: cannot read it: {error.strerror}") from None
+    except Unreadable as error:
+        raise ConfigError(path, [(error.line, str(error))]) from None
+    file, problems = salvage(source.data)
+    topology = _topology(file)
+    problems += Consistency(file, topology, source.lines).problems()
+    if problems or source.repeats:
+        raise ConfigError(path, source.repeats + [(source.line(where), message) for where, message in problems])
+    return Config(topology, file.openflow, file.api, path.parent / file.state_dir, path.parent)
+
+
+def _topology(file: schema.File) -> model.Topology:
+    return model.Topology(
+        switches={name: model.Switch(name, switch.dpid) for name, switch in file.switches.items()},
+        functions={name: _function(name, function) for name, function in file.functions.items()},
+        chains={name: _chain(name, chain) for name, chain in file.chains.items()},
+        links=tuple(link.ends for link in file.links),
+    )
+
+
+def _function(name: str, function: schema.Function) -> model.Function:
+    must_drop = function.must_drop
+    return model.Function(
+        name,
+        function.kind,
+        tuple(model.Instance(label, each.outside, each.inside) for label, each in function.instances.items()),
+        model.MustDrop(must_drop.headers, must_drop.payload.encode()) if must_drop else None,
+        model.OnFailure(function.on_failure),
+    )
+
+
+def _chain(name: str, chain: schema.Chain) -> model.Chain:
+    return model.Chain(
+        name,
+        chain.outside,
+        chain.inside,
+        functions=tuple(chain.functions),
+        before=tuple(chain.before),
+        match=tuple(each.headers for each in chain.match),
+        vlans=tuple(model.Vlan(vlan.id, vlan.priority) for vlan in chain.vlans),
+        untagged=chain.untagged,
+        tag=chain.tag,
+        mtu=chain.mtu,
+    )

@@ -1,0 +1,119 @@
+"""Parse the single values of a config. Each error says what was written and what is expected."""
+
+import re
+from collections.abc import Callable, Iterable
+from difflib import get_close_matches
+from ipaddress import IPv4Address, IPv6Address, ip_address, ip_interface
+from typing import NamedTuple
+
+from chains.headers import PROTOCOLS
+from chains.model import Port, Prefix
+
+_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,62}")
+_LAST_PORT = 0xFFFFFF00
+_PORT_NAME_BYTES = 15
+
+
+class Address(NamedTuple):
+    host: IPv4Address | IPv6Address
+    port: int
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if self.host.version == 6 else f"{self.host}:{self.port}"
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    by_lower_case = {each.lower(): each for each in known}
+    close = get_close_matches(word.lower()[:100], by_lower_case, n=1)
+    if close:
+        return f"; did you mean {by_lower_case[close[0]]}?"
+    return f"; expected one of {', '.join(list(by_lower_case.values())[:20])}" if by_lower_case else ""
+
+
+def text(value: object) -> str:
+    if not isinstance(value, str):
+        raise ValueError(f"expected a single value, not {'nothing' if value is None else 'a list or keys'}")
+    return value.strip()
+
+
+def name(value: object) -> str:
+    word = text(value)
+    if not _NAME.fullmatch(word):
+        raise ValueError(f"{word[:80]!r} cannot be a name; use up to 63 letters, digits, '_', '-' and '.'")
+    return word
+
+
+def choice(choices: Iterable[str]) -> Callable[[object], str]:
+    def parse(value: object) -> str:
+        word = text(value)
+        if word.lower() not in choices:
+            raise ValueError(f"{word[:80]!r} is not known{suggestion(word, choices)}")
+        return word.lower()
+
+    return parse
+
+
+def number(low: int, high: int) -> Callable[[object], int]:
+    def parse(value: object) -> int:
+        word = text(value).lower()
+        if not re.fullmatch(r"[0-9]{1,20}|0x[0-9a-f]{1,16}", word):
+            raise ValueError(f"{word[:80]!r} is not a whole number from {low} to {high}")
+        parsed = int(word, 16 if word.startswith("0x") else 10)
+        if not low <= parsed <= high:
+            raise ValueError(f"{word} is out of range; use {low} to {high}")
+        return parsed
+
+    return parse
+
+
+def dpid(value: object) -> int:
+    word = text(value).lower()
+    # Switches print a dpid as 16 hex digits, with or without colons.
+    if re.fullmatch(r"[0-9a-f]{16}|([0-9a-f]{2}:){7}[0-9a-f]{2}", word) and (word[0] == "0" or not word.isdigit()):
+        return int(word.replace(":", ""), 16)
+    if re.fullmatch(r"0+[1-9][0-9]+", word):
+        raise ValueError(f"{word[:80]} could be decimal or hex; drop the leading zeros, or write 0x before it")
+    return number(0, 2**64 - 1)(word)
+
+
+def protocol(value: object) -> int:
+    word = text(value)
+    return number(0, 255)(word) if word[:1].isdigit() else PROTOCOLS[choice(PROTOCOLS)(word)]
+
+
+def prefix(value: object) -> Prefix:
+    word = text(value)
+    try:
+        interface = ip_interface(word)
+    except ValueError:
+        raise ValueError(f"{word[:80]!r} is not an IP address or prefix") from None
+    if int(interface.ip) != int(interface.network.network_address):
+        raise ValueError(f"{word!r} has host bits set; write {interface.network} or {interface.ip}")
+    return interface.network
+
+
+def host(value: object) -> Prefix:
+    if (parsed := prefix(value)).num_addresses > 1:
+        raise ValueError(f"give one address, not the prefix {parsed}")
+    return parsed
+
+
+def port(value: object) -> Port:
+    switch, _, port_id = (part.strip() for part in text(value).partition(":"))
+    if not switch or not port_id or not port_id.isprintable():
+        raise ValueError(f"{text(value)[:80]!r} is not a port; write SWITCH:NUMBER or SWITCH:NAME, such as s1:3")
+    if port_id.isdigit():
+        return Port(name(switch), number(1, _LAST_PORT)(port_id))
+    if len(port_id.encode()) > _PORT_NAME_BYTES:
+        raise ValueError(f"OpenFlow cuts port names at {_PORT_NAME_BYTES} bytes; give {port_id[:80]!r} by its number")
+    return Port(name(switch), port_id)
+
+
+def address(value: object) -> Address:
+    word = text(value)
+    ip, _, port_number = word.rpartition(":")
+    try:
+        parsed = ip_address("127.0.0.1" if ip.lower() == "localhost" else ip.strip("[]"))
+    except ValueError:
+        raise ValueError(f"{word[:80]!r} is not ADDRESS:PORT, such as 127.0.0.1:8080 or [::1]:8080") from None
+    return Address(parsed, number(1, 65535)(port_number))

@@ -1,0 +1,13 @@
+"""Errors that are an operator's to mend. Each is shown as its message alone, never as a traceback."""
+
+
+class RechainError(Exception):
+    pass
+
+
+class OrderNotPermitted(RechainError):
+    pass
+
+
+class NotConfirmed(RechainError):
+    """A switch is away, or refused a rule."""

@@ -1,0 +1,12 @@
+"""nftables on a Linux bridge."""
+
+from orchestrator.kinds import Kind
+
+KIND = Kind(
+    needs_must_drop=True,
+    when_silent="check that both ports are up and in one bridge, and that no rule drops ethertype 0x88b5",
+    when_ignoring_tags=(
+        "in the bridge family write `meta protocol ip`, since `ether type ip` misses tagged frames; "
+        "for the ip and inet families set the sysctl net.bridge.bridge-nf-filter-vlan-tagged to 1"
+    ),
+)

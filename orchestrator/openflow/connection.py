@@ -1,0 +1,167 @@
+"""One TCP connection from a switch, serving as os-ken's datapath object.
+
+os-ken's own listener cannot be stopped or bound safely, and its queues block. This one runs on the daemon's loop, never
+waits, and parses only the messages that rechain asks for, since some of os-ken's parsers spin on a zero length.
+"""
+
+import asyncio
+import logging
+import struct
+from collections.abc import Callable, Sequence
+from itertools import count
+from typing import Any, cast
+
+from os_ken.controller import ofp_event
+from os_ken.ofproto import ofproto_v1_3 as ofp
+from os_ken.ofproto import ofproto_v1_3_parser as parser
+from os_ken.ofproto.ofproto_protocol import ProtocolDesc
+
+from orchestrator.errors import NotConfirmed
+
+log = logging.getLogger(__name__)
+
+# A switch that leaves this much unread, or sends this much in one reply, is not working.
+MAX_BUFFERED_BYTES = 32 * 1024 * 1024
+
+_HEADER = struct.Struct("!BBHI")
+_MULTIPART = struct.Struct("!HH")
+_PARSERS = {
+    ofp.OFPT_ERROR: parser.OFPErrorMsg,
+    ofp.OFPT_ECHO_REQUEST: parser.OFPEchoRequest,
+    ofp.OFPT_FEATURES_REPLY: parser.OFPSwitchFeatures,
+    ofp.OFPT_PACKET_IN: parser.OFPPacketIn,
+    ofp.OFPT_PORT_STATUS: parser.OFPPortStatus,
+    ofp.OFPT_BARRIER_REPLY: parser.OFPBarrierReply,
+    ofp.OFPT_MULTIPART_REPLY: parser.OFPMultipartReply,
+}
+
+
+class Connection(asyncio.Protocol, ProtocolDesc):  # type: ignore[misc]
+    def __init__(self, on_open: Callable[["Connection"], None], on_event: Callable[[Any], None]) -> None:
+        ProtocolDesc.__init__(self, ofp.OFP_VERSION)
+        self._on_open, self._on_event = on_open, on_event
+        self._loop = asyncio.get_running_loop()
+        self._received = bytearray()
+        self._outgoing: list[bytes] = []
+        self._xids = count(1)
+        self._waiting: dict[int, tuple[asyncio.Future[list[Any]], list[Any]]] = {}
+        self._reply_bytes = 0
+        self._refusals: dict[int, str | None] = {}
+        self.greeted = asyncio.Event()
+        self.closed: asyncio.Future[str] = self._loop.create_future()
+        self.received_s = 0.0
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+        self.host: str = (transport.get_extra_info("peername") or ("0.0.0.0",))[0]
+        self._on_open(self)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.close(str(exc or "it closed the connection"))
+
+    def close(self, cause: str) -> None:
+        if not self.closed.done():
+            self.closed.set_result(cause)
+            self._transport.abort()
+            for xid in list(self._waiting):
+                self._fail(xid, f"the connection ended: {cause}")
+
+    def data_received(self, data: bytes) -> None:
+        self.received_s = self._loop.time()
+        buffer, offset = self._received, 0
+        buffer += data
+        while len(buffer) - offset >= _HEADER.size and not self.closed.done():
+            version, kind, length, xid = _HEADER.unpack_from(buffer, offset)
+            if length < _HEADER.size or (kind == ofp.OFPT_HELLO) == self.greeted.is_set():
+                return self.close("it does not speak OpenFlow")
+            if version < ofp.OFP_VERSION or (version > ofp.OFP_VERSION and kind != ofp.OFPT_HELLO):
+                return self.close("it does not speak OpenFlow 1.3; enable that version on the switch")
+            if len(buffer) - offset < length:
+                break
+            self._receive(kind, xid, bytes(buffer[offset : offset + length]))
+            offset += length
+        del buffer[:offset]
+        return None
+
+    def _receive(self, kind: int, xid: int, raw: bytes) -> None:
+        if kind == ofp.OFPT_HELLO:
+            self.greeted.set()
+        elif kind in _PARSERS:
+            try:
+                message = self._parse(kind, xid, raw)
+            except Exception as error:  # os-ken's parsers raise whatever the bytes lead them to.
+                self.close(f"it sent a malformed message of type {kind} ({type(error).__name__})")
+            else:
+                self._on_event(ofp_event.ofp_msg_to_ev(message))
+
+    def _parse(self, kind: int, xid: int, raw: bytes) -> Any:
+        if kind == ofp.OFPT_MULTIPART_REPLY:
+            self._reply_bytes += len(raw)
+            part, flags = _MULTIPART.unpack_from(raw, _HEADER.size)
+            if part not in (ofp.OFPMP_FLOW, ofp.OFPMP_PORT_DESC, ofp.OFPMP_PORT_STATS):
+                raise ValueError("a reply that was not asked for")
+            if self._reply_bytes > MAX_BUFFERED_BYTES:
+                raise OverflowError("a reply without end")
+            if not flags & ofp.OFPMPF_REPLY_MORE:
+                self._reply_bytes = 0
+            if part == ofp.OFPMP_FLOW:
+                # Left as bytes for `wire`, which decodes each distinct entry once and not at every audit.
+                message = parser.OFPFlowStatsReply(self, body=[raw[ofp.OFP_MULTIPART_REPLY_SIZE :]], flags=flags)
+                message.xid = xid
+                return message
+        return _PARSERS[kind].parser(self, ofp.OFP_VERSION, kind, len(raw), xid, raw)
+
+    def send_msg(self, message: Any) -> int:
+        if message.xid is None:
+            message.set_xid(next(self._xids) & ofp.MAX_XID)
+        message.serialize()
+        if not self._outgoing:
+            self._loop.call_soon(self.flush)
+        self._outgoing.append(bytes(message.buf))
+        return int(message.xid)
+
+    def flush(self) -> None:
+        if self._outgoing and not self.closed.done():
+            self._transport.write(b"".join(self._outgoing))
+            if self._transport.get_write_buffer_size() > MAX_BUFFERED_BYTES:
+                self.close("it stopped reading")
+        self._outgoing.clear()
+
+    def request(self, message: Any) -> asyncio.Future[list[Any]]:
+        """Send a message, and get its reply, or all the entries of a reply in parts."""
+        future: asyncio.Future[list[Any]] = self._loop.create_future()
+        xid = self.send_msg(message)
+        self._waiting[xid] = future, []
+        if self.closed.done():
+            self._fail(xid, f"the connection ended: {self.closed.result()}")
+        return future
+
+    async def confirm(self, messages: Sequence[Any]) -> None:
+        """Send messages, and return once the switch has carried out all of them."""
+        self._refusals = dict.fromkeys(self.send_msg(message) for message in messages)
+        await self.request(parser.OFPBarrierRequest(self))
+        for message, refusal in zip(messages, self._refusals.values(), strict=True):
+            if refusal:
+                raise NotConfirmed(f"the switch refused the rule for {dict(message.match.items())}: {refusal}")
+
+    def replied(self, xid: int, entries: Sequence[Any], *, more: bool = False) -> None:
+        if xid in self._waiting:
+            future, so_far = self._waiting[xid]
+            so_far += entries
+            if not more:
+                del self._waiting[xid]
+                if not future.done():
+                    future.set_result(so_far)
+
+    def refused(self, xid: int, cause: str) -> None:
+        if xid in self._refusals:
+            self._refusals[xid] = cause
+        elif xid in self._waiting:
+            self._fail(xid, f"the switch refused a request: {cause}")
+        else:
+            log.debug("%s refused a probe: %s", self.host, cause)
+
+    def _fail(self, xid: int, cause: str) -> None:
+        future, _ = self._waiting.pop(xid)
+        if not future.done():
+            future.set_exception(NotConfirmed(cause))

@@ -1,0 +1,127 @@
+"""Keep one switch's table equal to the desired rules. Starting, reconnecting and repairing are all this one operation.
+
+Nothing wipes the table, and a change counts as applied only at the barrier reply.
+"""
+
+import asyncio
+import logging
+from collections import Counter
+from collections.abc import Collection
+from contextlib import suppress
+
+from chains.difference import difference
+from chains.rules import DROP_PURPOSES, Purpose, Rule
+from orchestrator.errors import NotConfirmed
+from orchestrator.openflow.switch import Switch
+
+log = logging.getLogger(__name__)
+
+# Flow counters are refreshed no faster than this, so reading the table more often would show nothing new.
+AUDIT_S = 0.5
+
+
+class Reconciler:
+    def __init__(self, name: str, switch: Switch, installed: dict[Rule, int]) -> None:
+        self._name, self._switch = name, switch
+        self._installed = installed
+        self._desired: list[Rule] = []
+        self._ports: Collection[int] = ()
+        self._probe_rules: set[Rule] = set()
+        self._changed = asyncio.Event()
+        self._waiters: list[asyncio.Future[None]] = []
+        self._applied: list[Rule] | None = None
+        self.problem: str | None = "its rules are being installed"
+        self.rules_sent = 0
+        self.drops: Counter[tuple[int, Purpose]] = Counter()
+        """Frames dropped by the switch since it connected, by the port that they came from and the cause."""
+
+    @property
+    def rule_count(self) -> int:
+        return len(self._desired)
+
+    @property
+    def settled(self) -> bool:
+        return self._applied is self._desired
+
+    @property
+    def catches_probes(self) -> bool:
+        """Whether the rules that catch probes are known to be in the switch."""
+        return self._probe_rules <= self._installed.keys()
+
+    def want(self, rules: list[Rule], ports: Collection[int]) -> None:
+        self._desired, self._ports = rules, ports
+        self._probe_rules = {rule for rule in rules if rule.purpose == Purpose.PROBE}
+        self._changed.set()
+
+    async def confirmed(self) -> None:
+        """Return once the switch holds what is wanted now, or something wanted later."""
+        self._waiters.append(asyncio.get_running_loop().create_future())
+        self._changed.set()
+        await self._waiters[-1]
+
+    async def run(self) -> None:
+        loop = asyncio.get_running_loop()
+        audit_s = loop.time() + AUDIT_S
+        try:
+            while True:
+                with suppress(TimeoutError):
+                    async with asyncio.timeout_at(audit_s):
+                        await self._changed.wait()
+                if loop.time() >= audit_s:
+                    self._audit(await self._switch.read_rules())
+                    audit_s = loop.time() + AUDIT_S
+                await self._converge()
+        finally:
+            self._answer(len(self._waiters), "it disconnected")
+
+    def _audit(self, installed: dict[Rule, int]) -> None:
+        for rule, packets in installed.items():
+            if packets and rule.purpose in DROP_PURPOSES and isinstance(port := rule.in_port, int):
+                before = self._installed.get(rule, 0)
+                self.drops[port, Purpose(rule.purpose)] += packets - before if packets >= before else packets
+        if installed.keys() != self._installed.keys():
+            if not self.problem and (drift := difference(installed, self._applied or (), self._ports)):
+                log.warning("switch %s: %d rules were changed by someone else; repairing them", self._name, len(drift))
+            self._applied = None
+        self._installed = installed
+
+    async def _converge(self) -> None:
+        self._changed.clear()
+        desired, waiting = self._desired, len(self._waiters)
+        problem = None
+        if not self.settled:
+            try:
+                await self._apply(desired)
+            except NotConfirmed as error:
+                if self._switch.closed.done():
+                    raise
+                problem, self._applied = str(error), None
+                self._installed = await self._switch.read_rules()
+                if problem != self.problem:
+                    log.error("switch %s: %s", self._name, problem)
+            self.problem = problem
+        self._answer(waiting, problem)
+
+    async def _apply(self, desired: list[Rule]) -> None:
+        steps = difference(self._installed, desired, self._ports)
+        for rules in (steps.prepare, steps.redirect):
+            if rules:
+                await self._switch.write_rules(rules)
+        if steps.delete:
+            await self._switch.delete_rules(steps.delete)
+        written = steps.prepare + steps.redirect
+        gone = {rule.key for rule in written + steps.delete}
+        kept = {rule: packets for rule, packets in self._installed.items() if rule.key not in gone}
+        self._installed = kept | dict.fromkeys(written, 0)
+        self._applied = desired
+        self.rules_sent += len(steps)
+
+    def _answer(self, count: int, problem: str | None) -> None:
+        answered, self._waiters = self._waiters[:count], self._waiters[count:]
+        for waiter in answered:
+            if waiter.done():
+                continue
+            if problem:
+                waiter.set_exception(NotConfirmed(f"switch {self._name}: {problem}"))
+            else:
+                waiter.set_result(None)

@@ -1,0 +1,253 @@
+"""The control loop for one connected switch: sense, estimate, plan, compile, reconcile.
+
+A session starts from the rules that the switch already holds, and leaves them in place when it ends.
+"""
+
+import asyncio
+import random
+from collections import deque
+from collections.abc import Callable, Mapping, MutableMapping
+from math import inf
+
+from chains.admission import ROUND_S, Fault
+from chains.adoption import adopt
+from chains.attribution import portions, sole_feeders
+from chains.capacity import Capacity
+from chains.compiler import compile_rules
+from chains.estimate import Estimate, estimate
+from chains.gauge import Window
+from chains.governor import Governor
+from chains.labels import assign_labels
+from chains.model import Chain, Direction, Port, Topology
+from chains.plan import ChainPlan, Plan, Service
+from chains.rules import CONTROLLER, Rule, bind
+from chains.trace import Tag
+from orchestrator import frames
+from orchestrator.errors import NotConfirmed
+from orchestrator.member import Member
+from orchestrator.openflow.switch import Switch
+from orchestrator.ports import Ports
+from orchestrator.reconciler import Reconciler
+
+# Counters are read and heartbeats sent this often.
+TICK_S = 0.025
+
+# Under pressure, overload loss is measured with heartbeats this far apart on average. Random gaps keep them from
+# falling into step with a member's own rhythm.
+PRESSED_BEAT_S = 0.003
+
+# Rates are taken over WINDOW_S, and never from before a reorder has settled: the switch's cache lags its barrier.
+WINDOW_S = 0.2
+SHORTEST_WINDOW_S = 0.1
+SETTLE_S = 0.025
+
+# Counter requests that a switch may leave unanswered, one each second, before it is taken to be gone.
+PATIENCE_POLLS = 3
+
+# Rounds that the frame with two tags may go unanswered before listed VLANs are shut out.
+STACKED_TAG_PATIENCE = 10
+
+
+class Session:
+    def __init__(
+        self,
+        topology: Topology,
+        name: str,
+        switch: Switch,
+        installed: dict[Rule, int],
+        governors: Mapping[str, Governor],
+        capacities: MutableMapping[str, Capacity],
+        on_tick: Callable[[bool], None],
+    ) -> None:
+        """`on_tick` is told whether anything changed that a reader should see at once."""
+        self._topology, self._name, self._switch = topology, name, switch
+        self._capacities, self._on_tick = capacities, on_tick
+        self._loop = asyncio.get_running_loop()
+        self._chains = topology.chains_on(name)
+        self._governors = {chain.name: governors[chain.name] for chain in self._chains}
+        self.ports = Ports(topology.ports_on(name), switch)
+        self.reconciler = Reconciler(name, switch, installed)
+
+        held = {chain.name: adopt(topology, chain, list(installed), self.ports.numbers) for chain in self._chains}
+        self.labels = assign_labels(topology, name, {chain: each.labels for chain, each in held.items()})
+        self.members: dict[str, Member] = {}
+        for function in topology.functions_on(name):
+            users = topology.chains_through(function.name)
+            mtus = {self.labels[each.name].vlan_id(vlan): each.mtu for each in users for vlan in each.arrivals}
+            serving = [held[each.name] for each in users if function.name in held[each.name].serving]
+            capacity = capacities.get(function.name, Capacity())
+            member = self.members[function.name] = Member(function, mtus, self.ports, capacity, trusted=bool(serving))
+            member.prober.keeps_fragment_labels = any(not each.holds_fragments for each in serving)
+        for chain in self._chains:
+            self._governors[chain.name].resume(held[chain.name].order, self._loop.time())
+
+        self._tests_stacked_tags = any(chain.vlans for chain in self._chains)
+        self._stacked_tag_misses = 0 if any(each.takes_vlans for each in held.values()) else STACKED_TAG_PATIENCE
+        self._exits = {
+            member.instance.exit(way): (member, way) for member in self.members.values() for way in Direction
+        }
+        self._feeders: dict[Port, set[Port]] = {}
+        self._reordered_s = dict.fromkeys(self._governors, self._loop.time())
+        self._estimates: dict[str, Estimate] = {}
+        self._control_delays_s: deque[float] = deque(maxlen=round(WINDOW_S / TICK_S))
+        self._pressed_timer: asyncio.TimerHandle | None = None
+        self._opening = True
+        self.plan = Plan({}, {})
+
+    async def run(self) -> None:
+        self._switch.on_frame, self._switch.on_ports_changed = self._frame_returned, self._ports_changed
+        self._ports_changed()
+        tasks = [asyncio.create_task(job) for job in (self.reconciler.run(), self._sense(), self._watch())]
+        try:
+            await next(asyncio.as_completed(tasks))
+        finally:
+            for task in tasks:
+                task.cancel()
+            if self._pressed_timer:
+                self._pressed_timer.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
+
+    def replan(self, *, force: bool = False) -> bool:
+        """Bring the switch into line with the governors and members, and tell whether that changed the plan."""
+        plan = Plan(
+            {chain.name: self._chain_plan(chain) for chain in self._chains},
+            {name: member.service for name, member in self.members.items()},
+            sees_stacked_tags=self._stacked_tag_misses < STACKED_TAG_PATIENCE or not self._tests_stacked_tags,
+        )
+        if plan == self.plan and not force:
+            return False
+        for name, chain_plan in plan.chains.items():
+            if name in self.plan.chains and chain_plan.order != self.plan.chains[name].order:
+                self._reordered_s[name] = self._loop.time()
+        opens = (plan.service, plan.sees_stacked_tags) != (self.plan.service, self.plan.sees_stacked_tags)
+        self._opening = opens or (self._opening and not self.reconciler.settled)
+        self.plan = plan
+        self._feeders = sole_feeders(self._topology, {name: each.order for name, each in plan.chains.items()})
+        self.reconciler.want(
+            bind(compile_rules(self._topology, plan, self._name), self.ports.numbers), self.ports.owned
+        )
+        return True
+
+    def obstacles(self, chain: Chain) -> list[str]:
+        """What, apart from its members, keeps a chain from carrying traffic as planned."""
+        found = []
+        for edge in chain.ports:
+            if (finding := self.ports.findings.get(edge)) and finding.fault is Fault.NO_PORT:
+                found.append(finding.detail)
+        if chain.vlans and not self.plan.sees_stacked_tags:
+            found.append(
+                f"switch {self._name} has not shown that it can tell two tags from one, so listed VLANs are shut out; "
+                "on Open vSwitch set other_config:vlan-limit to 1"
+            )
+        if self.reconciler.problem:
+            found.append(f"switch {self._name}: {self.reconciler.problem}")
+        elif not self.reconciler.settled and self._opening:
+            found.append(f"switch {self._name}: its rules are being installed")
+        return found
+
+    def _chain_plan(self, chain: Chain) -> ChainPlan:
+        members = (self.members[name] for name in chain.functions)
+        hold = any(each.service is not Service.BYPASS and not each.prober.keeps_fragment_labels for each in members)
+        return ChainPlan(self._governors[chain.name].order, self.labels[chain.name], hold)
+
+    async def _watch(self) -> None:
+        """Counted in wake-ups and not by the clock, so that a daemon that was paused does not blame the switch."""
+        missed, heard_s = 0, -inf
+        while missed < PATIENCE_POLLS:
+            await asyncio.sleep(1)
+            missed = missed + 1 if self._switch.connection.received_s == heard_s else 0
+            heard_s = self._switch.connection.received_s
+        raise NotConfirmed(f"it has not answered for {PATIENCE_POLLS} s")
+
+    async def _sense(self) -> None:
+        round_s = -inf
+        while True:
+            asked_s = self._loop.time()
+            now_s = await self.ports.poll()
+            self._control_delays_s.append(now_s - asked_s)
+            self._measure(now_s)
+            # Until the rules that catch probes are known to be there, a probe could leave the chain.
+            if self.reconciler.catches_probes:
+                if now_s - round_s >= ROUND_S - TICK_S / 2:
+                    round_s = now_s
+                    self._next_round()
+                self._beat()
+            self._changed(self.replan())
+            await asyncio.sleep(max(asked_s + TICK_S - self._loop.time(), TICK_S / 5))
+
+    def _changed(self, replanned: bool) -> None:
+        self._on_tick(any([replanned, *(member.report() for member in self.members.values())]))
+
+    def _next_round(self) -> None:
+        for member in self.members.values():
+            member.next_round(self._loop.time())
+        if self._tests_stacked_tags:
+            self._stacked_tag_misses += 1
+            frame = frames.heartbeat_header(Direction.INBOUND).ljust(frames.MIN_FRAME_BYTES, b"\0")
+            self._switch.offer_frame(frames.tagged(frames.tagged(frame, Tag(1, 0)), Tag(1, 0)))
+
+    def _beat(self, *, pressed_only: bool = False) -> None:
+        now_s, pressure = self._loop.time(), False
+        for member in self.members.values():
+            for way in Direction:
+                pressed = member.pressed(way, now_s)
+                pressure |= pressed
+                if pressed or not pressed_only:
+                    member.prober.beat(way, now_s)
+        self._switch.connection.flush()
+        if pressed_only or self._pressed_timer is None:
+            gap_s = random.uniform(0, 2 * PRESSED_BEAT_S)
+            self._pressed_timer = (
+                self._loop.call_later(gap_s, lambda: self._beat(pressed_only=True)) if pressure else None
+            )
+
+    def _measure(self, now_s: float) -> None:
+        starts_s = {name: max(now_s - WINDOW_S, at_s + SETTLE_S) for name, at_s in self._reordered_s.items()}
+        measured = set()
+        for name, member in self.members.items():
+            start_s = max(starts_s[chain.name] for chain in self._topology.chains_through(name))
+            if now_s - start_s >= SHORTEST_WINDOW_S:
+                upstream = {way: self._upstream_pps(member.instance.entrance(way), start_s, now_s) for way in Direction}
+                member.measure(Window(start_s, now_s, min(self._control_delays_s)), upstream)
+                self._capacities[name] = member.observation.capacity
+                measured.add(name)
+        for chain in self._chains:
+            if measured.issuperset(chain.functions) and self.reconciler.settled:
+                self._adapt(chain, starts_s[chain.name], now_s)
+
+    def _upstream_pps(self, port: Port, start_s: float, now_s: float) -> float | None:
+        if port not in self._feeders or any(each is not Service.SERVE for each in self.plan.service.values()):
+            return None
+        return sum(self.ports.received[source].rate_pps(start_s, now_s) for source in self._feeders[port])
+
+    def _adapt(self, chain: Chain, start_s: float, now_s: float) -> None:
+        def missing_pps(entrance: Port, exit_: Port) -> float:
+            entered, left = self.ports.received[entrance], self.ports.sent[exit_]
+            return max(0.0, entered.rate_pps(start_s, now_s) - left.rate_pps(start_s, now_s))
+
+        governor = self._governors[chain.name]
+        observations = {name: self.members[name].observation for name in chain.functions}
+        parts = portions(self._topology, chain, missing_pps)
+        self._estimates[chain.name] = estimate(governor.order, observations, parts, self._estimates.get(chain.name))
+        governor.consider(self._estimates[chain.name], now_s)
+
+    def _frame_returned(self, number: int, frame: bytes, now_s: float) -> None:
+        port = self.ports.by_number.get(number)
+        if number == CONTROLLER:
+            self._stacked_tag_misses = 0
+        elif port in self._exits:
+            member, direction = self._exits[port]
+            self.ports.probes_received[port] += 1
+            state = member.admission.state
+            if not member.prober.receive(direction, frame, now_s):
+                for other in self.members.values():
+                    if other.prober.owns(frame):
+                        other.admission.fail(Fault.MISCABLED, f"{port}, a port of {member.instance.name}")
+            if member.admission.state is not state:
+                self._changed(self.replan())
+
+    def _ports_changed(self) -> None:
+        self.ports.refresh()
+        for member in self.members.values():
+            member.check_ports()
+        self._changed(self.replan(force=True))

@@ -1,0 +1,106 @@
+"""The lab's part of the `rechain` command. It loads with every command, so it imports the lab only when called."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from testbed import LabError
+from testbed.traffic import MAX_DURATION_S, MAX_RATE_PPS
+
+commands = typer.Typer()
+lab = typer.Typer(no_args_is_help=True, help="A standing lab to play with. Needs root.")
+commands.add_typer(lab, name="lab")
+
+
+@contextmanager
+def _in_the_lab() -> Iterator[None]:
+    try:
+        if missing := [name for name in ("httpx", "matplotlib", "psutil", "rich") if not find_spec(name)]:
+            raise LabError(
+                f"the lab needs {', '.join(missing)}; install rechain with its lab extra: pip install '.[lab]'"
+            )
+        yield
+    except LabError as error:
+        sys.exit(str(error))
+
+
+def _writable(path: Path) -> Path:
+    """Checked before a run, so that its result is not lost after it."""
+    if path.suffix.lower() not in (".png", ".svg", ".pdf"):
+        raise typer.BadParameter("the name must end in .png, .svg or .pdf")
+    if path.is_dir() or not os.access(path.parent, os.W_OK):
+        raise typer.BadParameter(f"cannot write {path}")
+    return path
+
+
+@commands.command()
+def demo(
+    plot: Annotated[Path, typer.Option(callback=_writable, help="Where to write the plot.")] = Path("rechain-demo.png"),
+) -> None:
+    """Build a lab, attack it, show the chain adapting, and tear it down. Needs root."""
+    with _in_the_lab():
+        from testbed.demo import run_demo
+
+        run_demo(plot)
+
+
+@lab.command()
+def setup() -> None:
+    """Install the programs that the lab needs, on Debian or Ubuntu. No service is left running."""
+    os.execvp("sh", ["sh", str(Path(__file__).with_name("setup.sh"))])
+
+
+@lab.command()
+def up() -> None:
+    """Build the lab and start rechain in it."""
+    with _in_the_lab():
+        from testbed import standing
+
+        standing.up()
+
+
+@lab.command()
+def down() -> None:
+    """Remove all that `up` made, and nothing else."""
+    with _in_the_lab():
+        from testbed import standing
+
+        standing.down()
+
+
+@lab.command("exec", context_settings={"allow_interspersed_args": False})
+def execute(
+    host: Annotated[str, typer.Argument(help="switch, client, server, firewall, ids or ddos.")],
+    command: Annotated[list[str], typer.Argument(help="The program and its arguments.")],
+) -> None:
+    """Run a command in one of the lab's hosts. The daemon runs in `switch`."""
+    with _in_the_lab():
+        from testbed import standing
+
+        standing.execute(host, command[command[0] == "--" :])
+
+
+@lab.command()
+def flood(
+    name: Annotated[str, typer.Argument(help="http, syn, ids or reflection.")],
+    rate: Annotated[
+        int | None, typer.Option(min=1, max=MAX_RATE_PPS, help="Packets a second. Default: as in the demo.")
+    ] = None,
+    seconds: Annotated[float, typer.Option(min=1, max=MAX_DURATION_S - 1)] = 10,
+    ipv4: Annotated[bool, typer.Option(help="Send IPv4 packets.")] = True,
+    ipv6: Annotated[bool, typer.Option(help="Send IPv6 packets.")] = True,
+) -> None:
+    """Attack the standing lab, and watch what users get."""
+    versions = [version for version, wanted in ((4, ipv4), (6, ipv6)) if wanted]
+    if not versions:
+        raise typer.BadParameter("leave at least one of IPv4 and IPv6 on")
+    with _in_the_lab():
+        from testbed import standing
+
+        standing.flood(name, rate, seconds, versions)

@@ -1,0 +1,1 @@
+"""Build and remove the lab's network."""

@@ -1,0 +1,91 @@
+"""Run rechain in the lab as an operator would: a config file, `rechain run`, and REST."""
+
+import signal
+import subprocess
+import sys
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import httpx
+import yaml
+
+from testbed import LabError
+from testbed.lab.host import Host
+from testbed.waiting import wait_for
+
+API = "http://127.0.0.1:8080"
+CHAIN = "web"
+
+Json = dict[str, Any]
+
+
+class Daemon:
+    def __init__(self, host: Host) -> None:
+        self._host = host
+        self.config_path = host.directory / "rechain.yaml"
+        self.state_dir = host.directory / "state"
+        self.process: subprocess.Popen[bytes] | None = None
+
+    def start(self, config: Json) -> None:
+        self.config_path.write_text(yaml.safe_dump(config | {"state_dir": str(self.state_dir)}, sort_keys=False))
+        command = sys.executable, "-P", "-m", "orchestrator", "run", self.config_path
+        self.process = process = self._host.start("rechain", "nice", "-n", "-5", *command)
+
+        def answering() -> bool:
+            self._host.check_running("rechain", process)
+            try:
+                return self.request("GET", "/healthz", token=False).is_success
+            except LabError:
+                return False
+
+        wait_for(answering, "rechain to start")
+
+    def stop(self, how: signal.Signals = signal.SIGTERM) -> int | None:
+        process, self.process = self.process, None
+        if process is None:
+            return None
+        process.send_signal(how)
+        return process.wait(10)
+
+    def wait_ready(self) -> None:
+        try:
+            wait_for(lambda: self.request("GET", "/readyz").is_success, "every chain to be ready")
+        except LabError as error:
+            raise LabError(f"{error}; the daemon said:\n{self.log[-2000:]}") from None
+
+    @property
+    def log(self) -> str:
+        return self._host.log("rechain")
+
+    @property
+    def token(self) -> str:
+        return (self.state_dir / "token").read_text().strip()
+
+    @cached_property
+    def _client(self) -> httpx.Client:
+        return httpx.Client(base_url=API, trust_env=False, verify=False, timeout=10)
+
+    def request(self, method: str, path: str, *, token: bool = True, **options: Any) -> httpx.Response:
+        if token:
+            options["headers"] = {"Authorization": f"Bearer {self.token}"}
+        try:
+            with self._host.entered():
+                return self._client.request(method, path, **options)
+        except httpx.TransportError as error:
+            raise LabError(f"the lab's daemon does not answer: {error}") from None
+
+    def chain(self, name: str = CHAIN) -> Json:
+        return self._call("GET", f"/api/v1/chains/{name}")
+
+    def pin(self, order: Sequence[str], name: str = CHAIN) -> Json:
+        return self._call("PUT", f"/api/v1/chains/{name}/order", json={"order": list(order)})
+
+    def unpin(self, name: str = CHAIN) -> Json:
+        return self._call("DELETE", f"/api/v1/chains/{name}/order")
+
+    def _call(self, method: str, path: str, **options: Any) -> Json:
+        response = self.request(method, path, **options)
+        if not response.is_success:
+            raise LabError(f"{method} {path} answered {response.status_code}: {response.text}")
+        return dict(response.json())

@@ -1,0 +1,62 @@
+"""Scale members down, so that they fill up before the software switch does. The daemon is never told."""
+
+from pathlib import Path
+
+from testbed import LabError
+from testbed.lab.host import Host
+from testbed.lab.ledger import Ledger
+
+CPU_PERIOD_US = 20_000
+
+# Every frame is charged as this many bytes, which turns tbf's limit on bits into one on packets.
+_FRAME_BYTES = 2048
+
+# Queued frames count against the one socket that Open vSwitch sends to every port by, which holds about 270. A longer
+# queue on one link would lose frames on all of them.
+_QUEUE_FRAMES = 64
+
+# What the bucket lets through at once: an IDS under a CPU quota hands over a whole period's packets in one burst.
+_BURST_S = CPU_PERIOD_US / 1e6
+
+
+def limit_link(host: Host, interface: str, rate_pps: int | None) -> None:
+    """Kernel filters have no process to cap, so the link that feeds them is narrowed instead."""
+    if rate_pps is None:
+        host.run("tc", "qdisc", "replace", "dev", interface, "root", "noqueue")
+        return
+    rate = rate_pps * _FRAME_BYTES
+    shape = (
+        f"stab mpu {_FRAME_BYTES} tbf rate {rate}bps burst {int(rate * _BURST_S)} limit {_QUEUE_FRAMES * _FRAME_BYTES}"
+    )
+    host.run("tc", "qdisc", "replace", "dev", interface, "root", *shape.split())
+
+
+def limit_cpu(ledger: Ledger, name: str, pid: int, cores: float | None, mounts: Path = Path("/proc/mounts")) -> None:
+    """Hold a process to a share of one core, under cgroup v1 or v2."""
+    root, unified = _cpu_hierarchy(mounts)
+    group = root / name
+    quota_us = None if cores is None else round(cores * CPU_PERIOD_US)
+    try:
+        if not group.exists():
+            if unified and "cpu" not in (root / "cgroup.subtree_control").read_text().split():
+                (root / "cgroup.subtree_control").write_text("+cpu")
+            ledger.record("cgroup", str(group))
+            group.mkdir()
+        if unified:
+            (group / "cpu.max").write_text(f"{quota_us or 'max'} {CPU_PERIOD_US}")
+        else:
+            (group / "cpu.cfs_period_us").write_text(str(CPU_PERIOD_US))
+            (group / "cpu.cfs_quota_us").write_text(str(quota_us or -1))
+        (group / "cgroup.procs").write_text(str(pid))
+    except OSError as error:
+        raise LabError(f"cannot set a CPU quota in {root}: {error.strerror}; the lab needs writable cgroups") from None
+
+
+def _cpu_hierarchy(mounts: Path) -> tuple[Path, bool]:
+    for line in mounts.read_text().splitlines():
+        _, place, kind, options, *_ = line.split()
+        if kind == "cgroup" and "cpu" in options.split(","):
+            return Path(place), False
+        if kind == "cgroup2" and "cpu" in Path(place, "cgroup.controllers").read_text().split():
+            return Path(place), True
+    raise LabError("no cgroup hierarchy has the cpu controller, which the lab needs to scale the IDS down")

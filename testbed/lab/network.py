@@ -1,0 +1,104 @@
+"""The standard lab: a client, a server and three members on one switch, cabled as configs/rechain.yaml says."""
+
+import os
+import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import count
+
+import yaml
+
+from testbed import CONFIGS, LabError
+from testbed.lab import ends, members
+from testbed.lab.daemon import Daemon, Json
+from testbed.lab.host import Host
+from testbed.lab.ledger import LABS, Ledger
+from testbed.lab.limits import limit_cpu, limit_link
+from testbed.lab.requirements import require_machine
+from testbed.lab.switch import Switch
+
+EDGE_MTU = 1500
+MEMBER_MTU = 1504
+
+_serials = count()
+
+
+@dataclass(frozen=True)
+class Capacities:
+    """None leaves a member as fast as the machine makes it."""
+
+    ddos_pps: int | None = None
+    firewall_pps: int | None = None
+    ids_cores: float | None = None
+
+    def __str__(self) -> str:
+        return (
+            f"Capacities are scaled down: ddos {(self.ddos_pps or 0) / 1000:g} kpps and firewall "
+            f"{(self.firewall_pps or 0) / 1000:g} kpps by link shaping, ids {self.ids_cores or 0:.0%} of a core."
+        )
+
+
+class Lab:
+    def __init__(self, name: str) -> None:
+        """Name a lab's parts. `build` makes them, unless the lab is standing already."""
+        self.ledger = Ledger(LABS / name)
+        self.switch = Switch(self.ledger)
+        self.client, self.server, self.firewall, self.ids, self.ddos = (
+            Host(self.ledger, name) for name in ("client", "server", "firewall", "ids", "ddos")
+        )
+        self.daemon = Daemon(self.switch)
+        self.ids_kind = members.installed_ids()
+        self.ids_process: subprocess.Popen[bytes] | None = None
+
+    @property
+    def hosts(self) -> dict[str, Host]:
+        return {host.name: host for host in (self.switch, self.client, self.server, self.firewall, self.ids, self.ddos)}
+
+    def config(self) -> Json:
+        config: Json = yaml.safe_load((CONFIGS / "rechain.yaml").read_bytes())
+        config["functions"]["ids"]["kind"] = self.ids_kind
+        return config
+
+    def build(self) -> None:
+        require_machine()
+        try:
+            self.ledger.open()
+        except FileExistsError:
+            raise LabError("the lab is up already; `rechain lab down` removes it") from None
+        self.switch.boot()
+        for number, host in enumerate((self.client, self.server), 1):
+            host.create()
+            self.switch.connect(number, host.name, host, ends.INTERFACE, EDGE_MTU)
+        for number, host in ((3, self.firewall), (5, self.ids), (7, self.ddos)):
+            host.create()
+            self.cable_member(host, number)
+        members.start_firewall(self.firewall)
+        members.start_ddos_filter(self.ddos)
+        self.start_ids()
+        ends.start_client(self.client)
+        ends.start_server(self.server)
+
+    def cable_member(self, host: Host, first_port: int) -> None:
+        self.switch.connect(first_port, f"{host.name}-out", host, "outside", MEMBER_MTU)
+        self.switch.connect(first_port + 1, f"{host.name}-in", host, "inside", MEMBER_MTU)
+
+    def start_ids(self) -> None:
+        self.ids_process = members.start_ids(self.ids, self.ids_kind)
+
+    def limit(self, capacities: Capacities) -> None:
+        for host, rate_pps in ((self.ddos, capacities.ddos_pps), (self.firewall, capacities.firewall_pps)):
+            for side in ("out", "in"):
+                limit_link(self.switch, f"{host.name}-{side}", rate_pps)
+        if self.ids_process:
+            limit_cpu(self.ledger, self.ids.namespace, self.ids_process.pid, capacities.ids_cores)
+
+
+@contextmanager
+def temporary_lab() -> Iterator[Lab]:
+    lab = Lab(f"{os.getpid()}.{next(_serials)}")
+    try:
+        lab.build()
+        yield lab
+    finally:
+        lab.ledger.abandon()

@@ -1,0 +1,58 @@
+"""Open vSwitch on its userspace datapath, with its own database, in its own namespace."""
+
+import subprocess
+
+from testbed import CONFIGS
+from testbed.lab.host import Host, Word
+from testbed.lab.ledger import Ledger
+from testbed.waiting import wait_for
+
+BRIDGE = "s1"
+CONTROLLER = "tcp:127.0.0.1:6653"
+
+
+class Switch(Host):
+    def __init__(self, ledger: Ledger) -> None:
+        super().__init__(ledger, "switch")
+        self.environment = dict.fromkeys(
+            ("OVS_RUNDIR", "OVS_DBDIR", "OVS_LOGDIR", "OVS_SYSCONFDIR"), str(self.directory)
+        )
+
+    def boot(self) -> None:
+        self.create()
+        self.run("ovsdb-tool", "create")
+        database = self.start("ovsdb-server", "ovsdb-server", f"--remote=punix:{self.directory}/db.sock")
+
+        def listening() -> bool:
+            self.check_running("ovsdb-server", database)
+            return (self.directory / "db.sock").exists()
+
+        wait_for(listening, "ovsdb-server to start")
+        self.vsctl("--no-wait", "init")
+        self.start_forwarding()
+        self.add_bridge(BRIDGE, dpid=1)
+
+    def start_forwarding(self) -> "subprocess.Popen[bytes]":
+        # A real switch does not wait for a core, so this one goes ahead of the load generators.
+        self.forwarder = self.start(
+            "ovs-vswitchd", "nice", "-n", "-10", "ovs-vswitchd", "--pidfile", "--disable-system"
+        )
+        return self.forwarder
+
+    def add_bridge(self, name: str, dpid: int) -> None:
+        bridge = f"datapath_type=netdev fail_mode=secure protocols=OpenFlow13 other-config:datapath-id={dpid:016x}"
+        controller = f'connection_mode=out-of-band max_backoff=1000 target="{CONTROLLER}"'
+        script = f"add-br {name} -- set bridge {name} {bridge} controller=@c -- --id=@c create controller {controller}"
+        self.vsctl(*script.split())
+
+    def connect(self, number: int, name: str, host: Host, interface: str, mtu: int, bridge: str = BRIDGE) -> None:
+        """Cable a new interface of the host to a new port of the switch."""
+        self.ip(f"link add {name} type veth peer name {interface} netns {host.namespace}")
+        self.run("env", f"MTU={mtu}", "sh", CONFIGS / "members/ports.sh", name)
+        self.vsctl("add-port", bridge, name, "--", "set", "interface", name, f"ofport_request={number}")
+
+    def vsctl(self, *words: Word) -> str:
+        return self.run("ovs-vsctl", "--timeout=20", *words)
+
+    def ofctl(self, verb: str, *words: Word) -> str:
+        return self.run("ovs-ofctl", "-O", "OpenFlow13", verb, BRIDGE, *words)

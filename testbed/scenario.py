@@ -1,0 +1,73 @@
+"""Play a sequence of floods against a lab while users browse, and record what the users got."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from itertools import accumulate
+
+from testbed.lab.daemon import Json
+from testbed.lab.network import Lab
+from testbed.traffic.load import LEAD_S, Browsing, Request, Sending, evenly, served_share
+from testbed.traffic.sender import Burst
+
+USERS_RPS = 200
+
+# How often the daemon is asked for the chain's state.
+SAMPLE_S = 0.1
+
+
+@dataclass(frozen=True)
+class Phase:
+    title: str
+    duration_s: float
+    frames: Sequence[bytes] = ()
+    rate_pps: float = 0.0
+
+
+@dataclass
+class Recording:
+    phases: Sequence[Phase]
+    start_s: float
+    requests: list[Request] = field(default_factory=list)
+    samples: list[tuple[float, Json]] = field(default_factory=list)
+    """The chain as the API showed it, by time since the start."""
+    sent: list[int] = field(default_factory=list)
+
+    @property
+    def spans(self) -> list[tuple[Phase, float, float]]:
+        """Each phase with its start and end, in time since the start."""
+        ends_s = accumulate(phase.duration_s for phase in self.phases)
+        return [(phase, end_s - phase.duration_s, end_s) for phase, end_s in zip(self.phases, ends_s, strict=True)]
+
+    @property
+    def duration_s(self) -> float:
+        return sum(phase.duration_s for phase in self.phases)
+
+    def served(self, start_s: float, end_s: float) -> float:
+        return served_share(self.requests, self.start_s + start_s, self.start_s + end_s)
+
+
+def play(lab: Lab, phases: Sequence[Phase], on_sample: Callable[[Recording], None] | None = None) -> Recording:
+    """With `on_sample`, the daemon is asked for its state as the phases go by."""
+    recording = Recording(phases, time.monotonic() + LEAD_S)
+    bursts = [
+        Burst(list(phase.frames), phase.rate_pps, recording.start_s + start_s, phase.duration_s)
+        for phase, start_s, _ in recording.spans
+        if phase.frames
+    ]
+    users = Browsing(lab.client, evenly(USERS_RPS, recording.start_s, recording.duration_s))
+    attacker = Sending(lab.client, bursts)
+    try:
+        while on_sample and users.running:
+            time.sleep(SAMPLE_S)
+            if time.monotonic() >= recording.start_s:
+                recording.samples.append((time.monotonic() - recording.start_s, lab.daemon.chain()))
+                recording.requests = users.requests
+                on_sample(recording)
+        users.wait()
+        attacker.wait()
+    finally:
+        users.stop()
+        attacker.stop()
+    recording.requests, recording.sent = users.requests, attacker.sent
+    return recording

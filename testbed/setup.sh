@@ -1,0 +1,75 @@
+#!/bin/sh
+# Install the programs that the lab needs, on Debian or Ubuntu. The lab starts its own copies, so the packages' services
+# are neither started nor left enabled. Services that were installed before are left as they are.
+set -eu
+PATH="$PATH:/usr/sbin:/sbin"
+
+wanted=""
+for pair in ip:iproute2 ethtool:ethtool sysctl:procps modprobe:kmod curl:curl nft:nftables iptables-restore:iptables \
+    nginx:nginx-light ovs-vswitchd:openvswitch-switch suricata:suricata; do
+    command -v "${pair%%:*}" >/dev/null || wanted="$wanted ${pair#*:}"
+done
+python3 -c 'import ensurepip' 2>/dev/null || wanted="$wanted python3-venv"
+[ -n "$wanted" ] || exit 0
+
+if [ "$(id -u)" != 0 ]; then
+    echo "installing$wanted needs root; run the same command with sudo" >&2
+    exit 1
+fi
+if ! command -v apt-get >/dev/null; then
+    echo "this is not Debian or Ubuntu; install your system's packages for:$wanted" >&2
+    exit 1
+fi
+
+scratch=$(mktemp -d)
+policy=/usr/sbin/policy-rc.d
+[ ! -e $policy ] || cp -a $policy "$scratch/policy"
+restore() {
+    rm -f $policy
+    [ ! -e "$scratch/policy" ] || cp -a "$scratch/policy" $policy
+    rm -rf "$scratch"
+}
+trap restore EXIT
+trap 'exit 1' HUP INT TERM
+rm -f $policy
+printf '#!/bin/sh\nexit 101\n' >$policy
+chmod +x $policy
+
+echo "Installing$wanted" >&2
+export DEBIAN_FRONTEND=noninteractive
+set -- -qq -o DPkg::Lock::Timeout=300
+apt-get "$@" update
+
+# Debian 12 has Suricata only in its backports. They are read from the machine's own mirror, for this one install.
+case "$wanted" in *suricata*)
+    if ! apt-cache policy suricata | grep -q '^ *[0-9].* Packages'; then
+        release=$(. /etc/os-release && echo "$VERSION_CODENAME")
+        mirror=$(apt-get indextargets --format '$(REPO_URI)' "Origin: Debian" "Codename: $release" | head -n 1)
+        if [ -z "$mirror" ]; then
+            echo "no apt source offers suricata; on Ubuntu, enable the universe component" >&2
+            exit 1
+        fi
+        cp -a /etc/apt/sources.list.d "$scratch/sources"
+        echo "deb $mirror $release-backports main" >"$scratch/sources/backports.list"
+        set -- "$@" -o "Dir::Etc::SourceParts=$scratch/sources"
+        apt-get "$@" update
+    fi
+    ;;
+esac
+
+# shellcheck disable=SC2086
+apt-get "$@" install -y --no-install-recommends $wanted >&2
+
+for package in $wanted; do
+    case $package in
+    nginx-light) service=nginx ;;
+    openvswitch-switch | suricata | nftables) service=$package ;;
+    *) continue ;;
+    esac
+    if command -v systemctl >/dev/null; then
+        systemctl --quiet disable $service
+    elif [ -e /etc/init.d/$service ]; then
+        update-rc.d $service disable
+        rm -f /etc/systemd/system/*.wants/$service.service
+    fi
+done

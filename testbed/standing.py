@@ -1,0 +1,74 @@
+"""The lab that is left standing for a person to play with."""
+
+import os
+from collections.abc import Sequence
+
+from rich.console import Console
+
+from testbed import LabError
+from testbed.addresses import SERVER
+from testbed.demo import CAPACITIES, RATES_PPS
+from testbed.lab.daemon import API
+from testbed.lab.network import Lab
+from testbed.lab.requirements import require_root
+from testbed.scenario import Phase
+from testbed.traffic.floods import FLOODS
+from testbed.view import watch
+
+NAME = "lab"
+
+
+def up() -> None:
+    lab = Lab(NAME)
+    try:
+        lab.build()
+        lab.limit(CAPACITIES)
+        lab.daemon.start(lab.config())
+        lab.daemon.wait_ready()
+        lab.ledger.leave_standing()
+    finally:
+        lab.ledger.abandon()
+    print(f"""The lab is up, with {lab.ids_kind} as its IDS. {CAPACITIES}
+Config and logs are in {lab.switch.directory}. As root, try:
+
+  rechain lab flood http
+  rechain lab exec client curl -s http://{SERVER[4]}/
+  rechain lab exec switch curl -s {API}/api/v1/chains/web \\
+      -H "Authorization: Bearer $(cat {lab.daemon.state_dir}/token)"
+  rechain lab exec switch ovs-ofctl -O OpenFlow13 dump-flows s1
+  rechain lab down""")
+
+
+def down() -> None:
+    require_root()
+    lab = Lab(NAME)
+    was_up = lab.ledger.directory.exists()
+    lab.ledger.tear_down()
+    print("The lab is removed." if was_up else "No lab is up.")
+
+
+def execute(host: str, command: Sequence[str]) -> None:
+    hosts = _standing().hosts
+    if host not in hosts:
+        raise LabError(f"the lab has no host {host!r}; use one of {', '.join(hosts)}")
+    words = hosts[host].command(*command)
+    os.execvp(words[0], words)
+
+
+def flood(name: str, rate_pps: int | None, duration_s: float, versions: Sequence[int]) -> None:
+    if name.lower() not in FLOODS:
+        raise LabError(f"there is no flood {name!r}; use one of {', '.join(FLOODS)}")
+    kind = FLOODS[name.lower()]
+    phase = Phase(kind.title, duration_s, kind.frames(1, versions), rate_pps or RATES_PPS[name.lower()])
+    console = Console(highlight=False, markup=False)
+    recording = watch(_standing(), kind.title, [Phase("calm", 1), phase], console)
+    served = recording.served(1, 1 + duration_s)
+    console.print(f"Sent {recording.sent[0]:,} frames; {served:.1%} of benign requests were served meanwhile.")
+
+
+def _standing() -> Lab:
+    require_root()
+    lab = Lab(NAME)
+    if not lab.ledger.directory.exists():
+        raise LabError("no lab is up; `rechain lab up` builds one")
+    return lab
