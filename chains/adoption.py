@@ -57,6 +57,6 @@ def adopt(topology: Topology, chain: Chain, installed: Sequence[Rule], numbers: 
         labels,
         order=next(filter(in_force, candidates), chain.functions),
         serving=serving,
-        holds_fragments=any("ip_frag" in dict(rule.match) for rule in every_hop + entries),
+        holds_fragments=any(rule.slot for rule in entries) or not entries,
         takes_vlans=any(dict(rule.match).get("vlan_vid") for rule in entries),
     )

@@ -131,16 +131,17 @@ class Gauge:
         if overloaded or lost:
             surely_in = got_in if got_in == 1 and counted < 1 else _at_least(got_in, asked) / (1 + HEARTBEAT_LUCK)
         handled = max(came_out, went_in * got_in)
+        least = _share_missing(came_out * (1 + COUNTER_SLACK), went_in * surely_in)
         return Reading(
             offered_pps=sent_pps / counted,
             handled_pps=handled / max(last.back_s - first.back_s, (end_s - start_s) / 2),
             passed_pps=passed_pps,
             drop_share=_share_missing(came_out, handled),
-            least_drop_share=_share_missing(came_out * (1 + COUNTER_SLACK), went_in * surely_in),
+            least_drop_share=least,
             most_drop_share=_share_missing(came_out, went_in),
             delay_s=max(0.0, sum(delays_s) / len(delays_s) - control_delay_s),
             overloaded=overloaded,
-            flat_out_pps=self._flat_out_pps(beats, standing_s, counted) if overloaded else None,
+            flat_out_pps=self._flat_out_pps(beats, standing_s, counted, least > 0) if overloaded else None,
             doubtful=doubtful,
         )
 
@@ -154,7 +155,7 @@ class Gauge:
             got_in = 1.0
         return went_in, got_in, self._returned.between(beats[0].back_s, beats[-1].back_s)
 
-    def _flat_out_pps(self, beats: Sequence[Beat], standing_s: float, counted: float) -> float | None:
+    def _flat_out_pps(self, beats: Sequence[Beat], standing_s: float, counted: float, dropping: bool) -> float | None:
         troubled = (
             at for at, (a, b) in enumerate(pairwise(beats)) if a.delay_s > standing_s or b.number > a.number + 1
         )
@@ -163,7 +164,8 @@ class Gauge:
         if span_s < STEADY_S:
             return None
         went_in, got_in, came_out = self._passage(beats, counted)
-        return max(came_out, went_in * got_in) / span_s
+        # Lucky heartbeats overstate what got in, so where no verdict is proved the packets that came out are trusted.
+        return (max(came_out, went_in * got_in) if dropping or (counted < 1 and got_in == 1) else came_out) / span_s
 
     def _window(self, start_s: float, end_s: float) -> list[Beat]:
         """The heartbeats that came back in the window, and the one before them."""

@@ -83,7 +83,10 @@ class Rule(NamedTuple):
     match: Match
     actions: Actions
     cookie: int
-    """From the top: 16 bits that mark the rule as ours, 8 of purpose, 4 of slot and 36 of owner."""
+    """From the top: 16 bits that mark the rule as ours, 8 of purpose, 4 of slot and 36 of owner.
+
+    A hop rule gives its function's slot. An entry rule's slot is 1 if it holds fragments to the configured order.
+    """
 
     @property
     def key(self) -> tuple[int, Match]:

@@ -33,7 +33,8 @@ class Lane:
         if self.arrival is None:
             tag = self.chain_plan.labels.vlan_id(None)
             actions = (Action(Verb.PUSH_TAG), Action(Verb.SET_VLAN, tag), *actions)
-        return rule(Purpose.ENTRY, priority, pattern, actions, owner=owner_id(self.chain.name))
+        held = fragment and self.chain_plan.hold_fragments
+        return rule(Purpose.ENTRY, priority, pattern, actions, owner=owner_id(self.chain.name), slot=held)
 
     def hop_rules(self) -> Iterator[Rule]:
         """A rule for every state that a packet can come back in, whether or not today's order leads there."""

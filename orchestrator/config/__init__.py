@@ -14,7 +14,7 @@ from orchestrator.errors import RechainError
 class ConfigError(RechainError):
     def __init__(self, path: Path, problems: list[tuple[int, str]]) -> None:
         lines = (f"{path}:{line}: {message}" for line, message in sorted(set(problems)))
-        super().__init__("\n".join(line if line.isprintable() else repr(line)[1:-1] for line in lines))
+        super().__init__("\n".join("".join(c if c.isprintable() else repr(c)[1:-1] for c in line) for line in lines))
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,7 @@
 """Validate a config against the schema, and keep all of it that is sound, so that one run reports every problem."""
 
+from itertools import pairwise
+
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
@@ -25,17 +27,26 @@ _WORDS = {
 def salvage(data: dict[str, Data]) -> tuple[File, list[Problem]]:
     """Report the schema's errors, then cut each faulty value out of `data`, and in turn whatever needed it."""
     problems = [Problem((key,), f"{key}: give at least one entry") for key in _TABLES if not data.get(key)]
-    first = True
-    while True:
-        try:
-            return File.model_validate(data), problems
-        except ValidationError as invalid:
-            errors = [(_place(error, data), error) for error in invalid.errors(include_input=False)]
-        if first:
-            problems += [Problem(where, _message(error)) for where, error in errors]
-            first = False
-        for where in sorted({where for where, _ in errors}, key=len, reverse=True):
-            _cut(data, where)
+    errors = _errors(data)
+    problems += [Problem(where, _message(error)) for where, error in errors]
+    # A function of no known kind still has ports that may clash.
+    functions, faulty = data.get("functions"), {error["loc"] for _, error in errors}
+    for name, function in functions.items() if isinstance(functions, dict) else ():
+        if isinstance(function, dict) and ("functions", name, "kind") in faulty:
+            function["kind"] = "other"
+    while errors := _errors(data):
+        places = sorted({where for where, _ in errors}, key=len, reverse=True)
+        if not sum(_cut(data, where) for where in places):
+            data.clear()
+    return File.model_validate(data), problems
+
+
+def _errors(data: Data) -> list[tuple[Where, ErrorDetails]]:
+    try:
+        File.model_validate(data)
+    except ValidationError as invalid:
+        return [(_place(error, data), error) for error in invalid.errors(include_input=False)]
+    return []
 
 
 def _place(error: ErrorDetails, data: Data) -> Where:
@@ -54,15 +65,16 @@ def _place(error: ErrorDetails, data: Data) -> Where:
     return tuple(place)
 
 
-def _cut(data: Data, where: Where) -> None:
+def _cut(data: Data, where: Where) -> bool:
     """Remove a key. A list goes whole, because half of an order or a match would mean something else."""
-    for step, following in zip(where, (*where[1:], None), strict=True):
-        if not isinstance(data, dict) or step not in data:
-            return
+    for step, following in pairwise((*where, None)):
+        if not isinstance(data, dict) or not isinstance(step, str) or step not in data:
+            break
         if not isinstance(following, str):
             del data[step]
-            return
+            return True
         data = data[step]
+    return False
 
 
 def _message(error: ErrorDetails) -> str:

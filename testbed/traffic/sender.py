@@ -14,7 +14,10 @@ BATCH = 64
 # A sender that has fallen further behind than this skips ahead, and reports the shortfall, rather than bursting.
 MAX_LAG_S = 0.01
 
-_NAP_S = 0.0003
+# Up to this rate the sender spins, so that frames are as evenly spaced as on a wire. Were they sent in bursts, users'
+# packets would find room in a full queue between the bursts. Above it the sender naps, as the switch needs the time.
+EVEN_UP_TO_PPS = 100_000
+_NAP_S = 0.0002
 _SOL_PACKET, _PACKET_QDISC_BYPASS = 263, 20
 _IOVEC, _MMSGHDR = struct.Struct("PN"), struct.Struct("PIPNPNi4xI4x")
 
@@ -44,7 +47,7 @@ def send(link: socket.socket, burst: Burst) -> int:
         if due >= 1:
             first = ctypes.byref(headers, _MMSGHDR.size * (sent % len(buffers)))
             sent += max(0, sendmmsg(link.fileno(), first, min(BATCH, int(due)), 0))
-        if due < BATCH:
+        if due < BATCH and burst.rate_pps > EVEN_UP_TO_PPS:
             time.sleep(_NAP_S)
     return sent
 

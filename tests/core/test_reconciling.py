@@ -1,0 +1,66 @@
+import pytest
+
+from chains.adoption import adopt
+from chains.difference import difference
+from chains.labels import Labels
+from chains.orders import permitted_orders
+from chains.plan import Service
+from chains.rules import Action, Priority, Purpose, Rule, Verb, bind
+from tests.networks import NAMES, chain, rules_for, topology
+
+NETWORK = topology(chain(functions=NAMES))
+NUMBERS = {port.id: port.id for port in NETWORK.ports_on("s1")}
+RULES = rules_for(NETWORK)
+
+
+def foreign(priority, **match):
+    return Rule(priority, tuple(match.items()), (Action(Verb.OUTPUT, 2),), 0)
+
+
+def test_a_table_that_is_right_needs_nothing():
+    assert not difference(RULES, RULES, NUMBERS)
+
+
+def test_a_reorder_only_redirects_rules_that_are_there():
+    steps = difference(RULES, rules_for(NETWORK, {"web": NAMES[::-1]}), NUMBERS)
+    assert (steps.prepare, steps.delete) == ([], [])
+    assert steps.redirect
+
+
+def test_closing_a_chain_waits_for_no_other_step():
+    steps = difference(RULES, rules_for(NETWORK, service={"ids": Service.BLOCK}), NUMBERS)
+    assert steps.prepare
+    assert not steps.redirect
+
+
+def test_guards_go_into_an_empty_table_before_the_entries_that_they_guard():
+    priorities = [rule.priority for rule in difference([], RULES, NUMBERS).prepare]
+    assert priorities == sorted(priorities, reverse=True)
+
+
+def test_foreign_rules_go_only_if_they_concern_our_ports():
+    harmful = [foreign(5, in_port=1), foreign(65535)]
+    harmless = [foreign(65535, in_port=99), foreign(Priority.FLOOR - 1)]
+    assert difference(RULES + harmful + harmless, RULES, NUMBERS).delete == harmful
+
+
+def test_a_rule_to_a_missing_port_drops_and_one_from_it_is_left_out():
+    bound = bind(RULES, {port: port for port in NUMBERS if port != 2})
+    assert all(rule.in_port != 2 and Action(Verb.OUTPUT, 2) not in rule.actions for rule in bound)
+    assert any(rule.purpose == Purpose.HOP and not rule.actions for rule in bound)
+
+
+@pytest.mark.parametrize("hold", [False, True])
+@pytest.mark.parametrize("order", permitted_orders(NETWORK.chains["web"]))
+def test_a_new_daemon_reads_back_what_the_last_one_installed(order, hold):
+    labels = Labels(1234, dict(zip(NAMES, (2, 0, 3, 1), strict=True)))
+    installed = rules_for(NETWORK, {"web": order}, labels={"web": labels}, hold_fragments=hold)
+    held = adopt(NETWORK, NETWORK.chains["web"], installed, NUMBERS)
+    assert (held.order, held.labels, held.serving, held.holds_fragments) == (order, labels, set(NAMES), hold)
+
+
+def test_a_member_that_had_failed_or_has_moved_is_not_trusted():
+    web = NETWORK.chains["web"]
+    assert "ids" not in adopt(NETWORK, web, rules_for(NETWORK, service={"ids": Service.BLOCK}), NUMBERS).serving
+    assert adopt(NETWORK, web, RULES, NUMBERS | {10: 50}).serving == set(NAMES) - {"ddos"}
+    assert not adopt(NETWORK, web, [], NUMBERS).serving

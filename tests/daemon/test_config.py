@@ -1,0 +1,225 @@
+from ipaddress import ip_network
+
+import pytest
+import yaml
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from chains.model import Headers, OnFailure, Port, Vlan
+from orchestrator.config import ConfigError, load_config
+from orchestrator.errors import RechainError
+from testbed import CONFIGS
+
+CONTRACT = """\
+openflow: {listen: "127.0.0.1:6653"}
+sflow: {listen: "127.0.0.1:6343"}
+api: {listen: "127.0.0.1:8080"}
+state_dir: /var/lib/rechain
+
+switches:
+  s1: {dpid: 1}
+links: []
+
+functions:
+  ddos:
+    kind: nftables
+    must_drop: {protocol: udp, src_port: 1900}
+    instances:
+      ddos1: {outside: "s1:7", inside: "s1:8"}
+  firewall:
+    kind: iptables
+    must_drop: {protocol: tcp, dst_port: 23}
+    instances:
+      fw1: {outside: "s1:3", inside: "s1:4"}
+  ids:
+    kind: snort
+    must_drop: {protocol: udp, dst_port: 9, payload: "rechain-canary"}
+    on_failure: block
+    instances:
+      ids1: {outside: "s1:5", inside: "s1:6"}
+
+chains:
+  web:
+    outside: "s1:1"
+    inside: "s1:2"
+    functions: [ddos, firewall, ids]
+"""
+SECOND = '  mail:\n    outside: "s1:1"\n    inside: "s1:2"\n    functions: [ids]\n'
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(content):
+        path = tmp_path / "rechain.yaml"
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return load_config(path)
+
+    return load
+
+
+@pytest.fixture
+def problems(load):
+    def problems(content):
+        with pytest.raises(ConfigError) as raised:
+            load(content)
+        return [line.partition("rechain.yaml:")[2] for line in str(raised.value).splitlines()]
+
+    return problems
+
+
+def test_the_contract_is_read(load):
+    topology = load(CONTRACT).topology
+    assert topology.chains["web"].functions == ("ddos", "firewall", "ids")
+    assert topology.functions["ids"].instance.ports == (Port("s1", 5), Port("s1", 6))
+    assert topology.functions["ids"].must_drop.payload == b"rechain-canary"
+    assert topology.functions["ddos"].on_failure is OnFailure.BLOCK
+
+
+@pytest.mark.parametrize("path", sorted(CONFIGS.glob("*.yaml")), ids=lambda path: path.name)
+def test_the_shipped_configs_are_sound(path):
+    assert load_config(path).topology.chains
+
+
+def test_everything_listens_on_loopback_by_default(load):
+    config = load(CONTRACT[CONTRACT.index("switches") :])
+    assert (str(config.openflow.listen), str(config.api.listen)) == ("127.0.0.1:6653", "127.0.0.1:8080")
+
+
+def test_the_optional_keys_of_a_chain_are_read(load):
+    options = "    before: [[ddos, ids]]\n    match: {dst: 198.18.0.0/24}\n    vlans: [{id: 100, priority: 3}]\n"
+    web = load(CONTRACT + options + SECOND).topology.chains["web"]
+    assert (web.before, web.vlans) == ((("ddos", "ids"),), (Vlan(100, 3),))
+    assert web.match == (Headers(dst=ip_network("198.18.0.0/24")),)
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        b"\xef\xbb\xbf" + CONTRACT.replace("\n", "\r\n").encode(),
+        CONTRACT.encode("utf-16"),
+        CONTRACT.replace("udp", "UDP")
+        .replace("snort", "Snort")
+        .replace("chains:", "Chains:")
+        .replace("kind:", "KIND:"),
+        CONTRACT.replace('"', "").replace("links: []", "links:").replace("\n", "  \n\n"),
+        CONTRACT.replace("dpid: 1", "dpid: 0000000000000001").replace("dst_port: 23", 'dst_port: "23"'),
+        CONTRACT.replace("    kind: snort\n", "    <<: {kind: snort}\n"),
+    ],
+    ids=["bom-crlf", "utf-16", "case", "loose", "numbers", "merge"],
+)
+def test_a_file_as_people_save_it_reads_like_a_clean_one(load, saved):
+    assert load(saved).topology == load(CONTRACT).topology
+
+
+@pytest.mark.parametrize(
+    ("written", "dpid"), [("0000000000000010", 16), ("0x10", 16), ("10", 10), ("00:00:00:00:00:00:00:1A", 26)]
+)
+def test_a_dpid_is_read_as_switches_print_it(load, written, dpid):
+    assert load(CONTRACT.replace("dpid: 1", f'dpid: "{written}"')).topology.switches["s1"].dpid == dpid
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "line", "cause"),
+    [
+        ("on_failure", "on_falure", 24, "unknown key 'on_falure'; did you mean on_failure?"),
+        ("links: []", "api: {}", 8, "key 'api' is repeated (first on line 3)"),
+        ('"s1:5"', '"s1:3"', 26, "port s1:3 belongs to both fw1 and ids1"),
+        ('"s1:2"', '"s1:1"', 31, "belongs to both the outside of web and the inside of web"),
+        ('"s1:5"', '"s2:5"', 26, "unknown switch s2"),
+        ('"s1:5"', "5", 26, "write SWITCH:NUMBER"),
+        ("firewall, ids]", "firewal, ids]", 32, "unknown function firewal; did you mean firewall?"),
+        ("firewall, ids]", "ids, ids]", 32, "ids is listed twice"),
+        ("ddos, firewall, ids]", "]", 32, "must not be empty"),
+        ("ids]", "ids]\n    before: [[ddos, ids], [ids, ddos]]", 33, "contradict"),
+        ("ids]", "ids]\n    before: [[ids, ddos]]", 33, "ids must come before ddos"),
+        ("ids]", "ids]\n    before: [ids, ddos]", 33, "expected a pair"),
+        ("ids]", "ids]\n    vlans: [100]", 33, "{id: 100, priority: 0}"),
+        ("ids]", "ids]\n    match: {dst_port: 80}", 33, "ports need a protocol"),
+        ("ids]", "ids]\n    match:", 33, "give at least one of"),
+        ("ids]", "ids]\n    match: {dst: 198.18.0.1/24}", 33, "host bits"),
+        ("ids]\n", "ids]\n" + SECOND, 33, "both take all of port s1:1"),
+        ("    must_drop: {protocol: tcp, dst_port: 23}\n", "", 16, "firewall needs must_drop"),
+        (" {protocol: tcp, dst_port: 23}", "", 18, "give at least one of"),
+        ("dst_port: 23", "dst_port: 70000", 18, "out of range"),
+        ("kind: snort", "kind: zeek", 22, "'zeek' is not known"),
+        ("    kind: snort\n", "", 21, "kind is missing"),
+        ("dpid: 1", "dpid: 010", 7, "could be decimal or hex"),
+        ("dpid: 1}", "dpid: 1}\n  s2: {dpid: 1}", 8, "same dpid as s1"),
+        ("127.0.0.1:8080", "0.0.0.0:8080", 3, "in the clear"),
+        ("127.0.0.1:6653", "0.0.0.0:6653", 1, "under allow"),
+        ("    kind: snort", "\tkind: snort", 22, "indent with spaces"),
+        ("fw1:", '"fw\\e[31m":', 20, "'fw\\x1b[31m' cannot be a name"),
+    ],
+)
+def test_a_mistake_gets_one_message_with_its_line_and_cause(problems, old, new, line, cause):
+    (message,) = problems(CONTRACT.replace(old, new, 1))
+    assert message.startswith(f"{line}: ")
+    assert cause in message
+
+
+def test_all_mistakes_are_reported_at_once(problems):
+    broken = CONTRACT.replace("on_failure", "x").replace('"s1:5"', '"s1:3"').replace("links: []", "api: {}")
+    broken = broken.replace("kind: nftables", "kind: nft").replace('"s1:2"', '"s9:2"')
+    broken = broken.replace("dst_port: 23", "dst_port: x") + "    before: [[ids, ddos], [ddos, ids]]\n"
+    assert [message.partition(":")[0] for message in problems(broken)] == ["8", "12", "18", "24", "26", "31", "33"]
+
+
+def test_a_bad_kind_does_not_hide_a_clash_of_that_functions_ports(problems):
+    messages = problems(CONTRACT.replace("kind: snort", "kind: zeek").replace('"s1:5"', '"s1:3"'))
+    assert [message.partition(":")[0] for message in messages] == ["22", "26"]
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("", "expected the keys"),
+        (b"a: \xff\n", "UTF-8"),
+        ("a: " + "[" * 5000, "nested"),
+        ("a: &a [*a]", "nested"),
+        ("a: &a {<<: *a}", "merges"),
+        ("a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" for n in range(12)), "aliases"),
+        ("#" * 300_000, "larger than"),
+    ],
+    ids=["empty", "latin-1", "deep", "cycle", "merge-cycle", "laughs", "large"],
+)
+def test_what_is_no_config_at_all_is_refused(problems, content, cause):
+    assert cause in problems(content)[0]
+
+
+def test_a_missing_file_is_named(tmp_path):
+    with pytest.raises(RechainError, match=r"absent\.yaml: cannot read it: No such file"):
+        load_config(tmp_path / "absent.yaml")
+
+
+def places(data):
+    for key in data if isinstance(data, dict) else range(len(data)):
+        yield data, key
+        if isinstance(data[key], dict | list):
+            yield from places(data[key])
+
+
+ANYTHING = st.recursive(
+    st.none() | st.integers() | st.text(max_size=6) | st.sampled_from(["s1:1", "ids", "tcp", "::/0"]),
+    lambda inner: (
+        st.lists(inner, max_size=3) | st.dictionaries(st.sampled_from(["id", "kind", "[key]", "", "0"]), inner)
+    ),
+    max_leaves=4,
+)
+
+
+@settings(max_examples=200)
+@given(st.data())
+def test_no_config_gives_a_traceback(tmp_path, data):
+    config = yaml.safe_load(
+        CONTRACT + "    before: [[ddos, ids]]\n    match: [{protocol: 6}]\n    vlans: [{id: 9, priority: 0}]"
+    )
+    for _ in range(2):
+        parent, key = data.draw(st.sampled_from(list(places(config))))
+        parent[key] = data.draw(ANYTHING)
+    path = tmp_path / "rechain.yaml"
+    path.write_text(yaml.safe_dump(config))
+    try:
+        outcome = [f"{path}:{len(load_config(path).topology.chains)}"]
+    except ConfigError as error:
+        outcome = str(error).splitlines()
+    assert all(line.startswith(f"{path}:") for line in outcome)

@@ -1,0 +1,175 @@
+"""The real daemon on loopback, with no switch: its listeners, its token and its state."""
+
+import signal
+import socket
+import sqlite3
+import ssl
+import struct
+import subprocess
+import sys
+from contextlib import contextmanager, suppress
+
+import httpx
+import pytest
+import trustme
+import yaml
+
+from orchestrator.errors import RechainError
+from orchestrator.store import Store
+from testbed import CONFIGS
+from testbed.waiting import wait_for
+
+ORDER = "/api/v1/chains/web/order"
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def configure(directory, openflow_port, api_port, **api):
+    config = yaml.safe_load((CONFIGS / "rechain.yaml").read_text())
+    config |= {"state_dir": "state", "openflow": {"listen": f"127.0.0.1:{openflow_port}"}}
+    config |= {"api": {"listen": f"127.0.0.1:{api_port}", **api}, "sflow": {"listen": f"127.0.0.1:{free_port()}"}}
+    (directory / "rechain.yaml").write_text(yaml.safe_dump(config))
+    return [sys.executable, "-m", "orchestrator", "run", directory / "rechain.yaml"]
+
+
+@contextmanager
+def running(directory, context=None, **api):
+    openflow_port, api_port = free_port(), free_port()
+    url = f"{'https' if context else 'http'}://127.0.0.1:{api_port}"
+    with (
+        subprocess.Popen(configure(directory, openflow_port, api_port, **api)) as process,
+        httpx.Client(base_url=url, verify=context or False, trust_env=False) as client,
+    ):
+
+        def alive():
+            with suppress(httpx.TransportError):
+                return client.get("/healthz").is_success
+
+        try:
+            wait_for(alive, "the daemon")
+            client.headers["Authorization"] = f"Bearer {(directory / 'state/token').read_text().strip()}"
+            client.openflow_port, client.directory = openflow_port, directory
+            yield client
+        finally:
+            process.send_signal(signal.SIGTERM)
+    assert process.returncode == 0
+
+
+@pytest.fixture(scope="module")
+def api(tmp_path_factory):
+    with running(tmp_path_factory.mktemp("daemon")) as client:
+        yield client
+
+
+@pytest.mark.parametrize("authorization", ["", "Bearer", "Bearer wrong", "Basic abc", b"Bearer \xe9"])
+@pytest.mark.parametrize(
+    ("method", "path"), [("GET", "/api/v1/chains/web"), ("PUT", ORDER), ("DELETE", ORDER), ("GET", "/api/x")]
+)
+def test_every_api_route_needs_the_token(api, method, path, authorization):
+    assert api.request(method, path, headers={"Authorization": authorization}, content="{").status_code == 401
+
+
+def test_the_token_is_private(api):
+    assert (api.directory / "state/token").stat().st_mode & 0o777 == 0o600
+
+
+def test_it_is_alive_but_not_ready_and_says_why(api):
+    assert api.get("/readyz", headers={"Authorization": ""}).status_code == 503
+    chain = api.get("/api/v1/chains/web").json()
+    assert (chain["order"], chain["mode"]) == (["ddos", "firewall", "ids"], "adaptive")
+    assert chain["cause"] == "switch s1 is not connected"
+    assert api.get("/api/v1/chains/other").status_code == 404
+
+
+def test_metrics_need_no_token_and_carry_the_prefix(api):
+    lines = api.get("/metrics", headers={"Authorization": ""}).text.splitlines()
+    assert 'rechain_switch_connected{switch="s1"} 0.0' in lines
+    assert all(line.startswith(("#", "rechain_")) for line in lines)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "",
+        "[]",
+        '{"order": "ids"}',
+        '{"order": ["ids"]}',
+        '{"order": ["ids", "ids", "ddos"]}',
+        '{"order": [1]}',
+        "[" * 9000,
+    ],
+    ids=lambda body: body[:30],
+)
+def test_an_order_that_is_no_permutation_is_refused(api, body):
+    assert api.put(ORDER, content=body).status_code == 422
+
+
+def test_a_huge_body_is_refused(api):
+    assert api.put(ORDER, content=" " * 100_000).status_code == 413
+
+
+def test_a_pin_is_not_confirmed_without_the_switch(api):
+    assert api.put(ORDER, json={"order": ["ids", "ddos", "firewall"]}).status_code == 503
+    assert api.get("/api/v1/chains/web").json()["mode"] == "adaptive"
+
+
+def message(kind, body=b"", version=4, xid=0):
+    return struct.pack("!BBHI", version, kind, 8 + len(body), xid) + body
+
+
+@pytest.mark.parametrize(
+    "sent",
+    [
+        b"GET / HTTP/1.1\r\n\r\n",
+        bytes(8),
+        message(0, version=1),
+        message(0, bytes(8)) + message(19, struct.pack("!HH4x", 12, 0) + bytes(64)),
+        message(0) + message(6, struct.pack("!QIBB2xII", 99, 0, 1, 0, 0, 0), xid=2),
+    ],
+    ids=["http", "zeros", "openflow-1.0", "zero-lengths", "unknown-dpid"],
+)
+def test_a_peer_that_is_not_our_switch_is_cut_off_and_gets_no_rule(api, sent):
+    received = b""
+    with socket.create_connection(("127.0.0.1", api.openflow_port), timeout=10) as peer, suppress(ConnectionResetError):
+        received = peer.recv(4096)
+        peer.sendall(sent)
+        while chunk := peer.recv(4096):
+            received += chunk
+    assert len(received) <= 16, "no more than a hello and a request for its features"
+    assert api.get("/healthz").is_success
+
+
+def test_a_port_or_a_state_dir_in_use_is_named(api, tmp_path):
+    busy_port = subprocess.run(configure(tmp_path, api.openflow_port, free_port()), capture_output=True, text=True)
+    assert busy_port.returncode == 1
+    assert busy_port.stderr.startswith(f"cannot listen on 127.0.0.1:{api.openflow_port}: Address already in use")
+    with pytest.raises(RechainError, match="another rechain is running"):
+        Store(api.directory / "state")
+
+
+def test_the_api_serves_tls(tmp_path):
+    authority, context = trustme.CA(), ssl.create_default_context()
+    authority.configure_trust(context)
+    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(tmp_path / "api.pem")
+    with running(tmp_path, context, tls={"certificate": "api.pem", "key": "api.pem"}) as client:
+        assert client.get("/api/v1/chains").json()["chains"][0]["name"] == "web"
+
+
+def test_a_store_of_format_1_opens_whole(tmp_path):
+    with sqlite3.connect(tmp_path / "state.db") as database:
+        database.executescript("""
+            CREATE TABLE pins (chain TEXT PRIMARY KEY, functions TEXT NOT NULL);
+            INSERT INTO pins VALUES ('web', '["ids", "ddos"]');
+            PRAGMA user_version = 1;
+        """)
+    assert Store(tmp_path).pins() == {"web": ("ids", "ddos")}
+
+
+def test_a_store_that_cannot_be_read_is_named_and_left_as_it_is(tmp_path):
+    (tmp_path / "state.db").write_text("not a database")
+    with pytest.raises(RechainError, match=r"state\.db: file is not a database"):
+        Store(tmp_path)
+    assert (tmp_path / "state.db").read_text() == "not a database"

@@ -1,0 +1,61 @@
+import pytest
+
+from testbed.lab.network import Capacities
+from testbed.scenario import Phase, play
+from testbed.traffic.floods import FLOODS
+from testbed.waiting import wait_for
+from tests.lab.taps import benign
+
+RATE_PPS = 30_000
+WEAK_PPS = 10_000
+
+
+def start(lab, functions, capacities):
+    config = lab.config()
+    config["chains"]["web"]["functions"] = functions
+    lab.limit(capacities)
+    lab.daemon.start(config)
+    lab.daemon.wait_ready()
+
+
+@pytest.mark.parametrize(
+    ("name", "worst", "capacities"),
+    [
+        ("http", ["ids", "ddos", "firewall"], Capacities(WEAK_PPS, None, 0.05)),
+        ("syn", ["ids", "firewall", "ddos"], Capacities(None, WEAK_PPS, 0.05)),
+        ("reflection", ["firewall", "ids", "ddos"], Capacities(None, WEAK_PPS, 0.05)),
+        ("ids", ["ddos", "firewall", "ids"], Capacities(WEAK_PPS, WEAK_PPS, None)),
+    ],
+    ids=["http", "syn", "reflection", "ids"],
+)
+def test_from_the_worst_order_users_are_served_a_second_into_a_flood(lab, name, worst, capacities):
+    start(lab, worst, capacities)
+    flood = FLOODS[name]
+    lab.daemon.pin(worst)
+    assert play(lab, [Phase(name, 2, flood.frames(7), RATE_PPS)]).served(1, 2) < 0.8, "the fixed order must suffer"
+
+    lab.daemon.unpin()
+    lab.daemon.stop()
+    start(lab, worst, capacities)
+    assert play(lab, [Phase(name, 4, flood.frames(8), RATE_PPS)]).served(1, 4) >= 0.95
+    chain = lab.daemon.chain()
+    assert chain["order"][0] == flood.dropped_by
+    (decision,) = chain["decisions"]
+    assert f"{flood.dropped_by} drops" in decision["seen"]
+    wait_for(lambda: lab.daemon.chain()["order"] == worst, "the configured order to return")
+
+
+@pytest.mark.parametrize(
+    "capacities", [Capacities(ids_cores=0.05), Capacities(firewall_pps=WEAK_PPS)], ids=["process", "link"]
+)
+def test_a_function_overloaded_by_users_is_not_taken_for_a_filter(lab, capacities):
+    start(lab, ["ddos", "firewall", "ids"], capacities)
+    surge = [benign(version, user=user) for version in (4, 6) for user in range(64)]
+    recording = play(lab, [Phase("surge", 4, surge, 40_000)], lambda _: None)
+    _, during = min(recording.samples, key=lambda sample: abs(sample[0] - 3))
+    slow = during["members"][2 if capacities.ids_cores else 1]["load"]
+    assert slow["overloaded"]
+    assert slow["overload_drops_pps"] > slow["verdict_drops_pps"] == 0
+    if capacities.firewall_pps:
+        assert slow["capacity_pps"] == pytest.approx(WEAK_PPS, rel=0.2)
+    assert lab.daemon.chain()["decisions"] == []
