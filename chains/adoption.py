@@ -47,10 +47,7 @@ def adopt(topology: Topology, chain: Chain, installed: Sequence[Rule], numbers: 
                 for rule in hops[name]
             )
             for at, name in enumerate(order[:-1])
-        ) and any(
-            Action(Verb.OUTPUT, ports[order[0]][0] or 0) in rule.actions and "ip_frag" not in dict(rule.match)
-            for rule in entries
-        )
+        ) and any(Action(Verb.OUTPUT, ports[order[0]][0] or 0) in rule.actions and not rule.slot for rule in entries)
 
     candidates = permitted_orders(chain) if len(serving) == len(chain.functions) else ()
     return Adopted(

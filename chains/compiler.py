@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from chains.class_rules import class_hop_rules
 from chains.edges import TAG_TYPES, edge_rules
 from chains.model import Direction, Port, Topology
 from chains.plan import Plan
@@ -20,7 +21,7 @@ def compile_rules(topology: Topology, plan: Plan, switch: str) -> list[Rule]:
             for arrival in chain.arrivals:
                 lane = Lane(topology, plan, chain, direction, arrival)
                 lanes_at.setdefault(chain.entrance(direction), []).append(lane)
-                rules += lane.hop_rules()
+                rules += [*lane.hop_rules(), *class_hop_rules(lane)]
     for edge, lanes in lanes_at.items():
         rules += edge_rules(edge, lanes)
     for function in topology.functions_on(switch):

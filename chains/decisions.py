@@ -1,37 +1,102 @@
-"""The record of a change of order: what was seen, what changed, what it was expected to gain and what it did gain."""
+"""The record of each change: what was seen, what changed, what it was expected to gain and what it did gain."""
 
+from collections import deque
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from chains.capacity import Costs
 from chains.estimate import Estimate
+from chains.gauge import FLOOD_MIN_PPS
 from chains.model import Order
 from chains.planner import Cause
+from chains.routing import droppers
+from chains.streams import BUCKETS, Route
+from chains.weighing import Class
+
+DECISIONS_KEPT = 50
+
+# A change is judged once the queues that were filled before it have had time to empty.
+JUDGE_AFTER_S = 0.5
+
+_ABOUT_CLASSES = (Cause.SIGNATURE, Cause.SPLIT, Cause.SHED, Cause.RELEASE, Cause.LAPSE)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Decision:
     time_s: float
     cause: Cause
-    previous: Order
-    order: Order
+    change: str
     seen: str
     expected_gain: float | None
     loads_before_pps: Mapping[str, int]
     measured_gain: float | None = None
-    """The gain over the previous order, worked out again from what was measured in the new one."""
     loads_after_pps: Mapping[str, int] | None = None
 
 
-def describe(estimate: Estimate) -> str:
+class Journal:
+    def __init__(self) -> None:
+        self.decisions: deque[Decision] = deque(maxlen=DECISIONS_KEPT)
+        self.counts = dict.fromkeys(Cause, 0)
+
+    def add(self, decision: Decision) -> None:
+        self.decisions.append(decision)
+        self.counts[decision.cause] += 1
+
+    def judge_classes(self, loads_pps: Mapping[str, int], costs: Mapping[str, Costs], now_s: float) -> None:
+        """Changes to classes come in bunches, so each is credited with all that the busiest function gained."""
+        for each in self.decisions:
+            if each.cause in _ABOUT_CLASSES and each.loads_after_pps is None and now_s - each.time_s >= JUDGE_AFTER_S:
+                before, after = (
+                    {name: load * costs[name].pass_s for name, load in loads.items()}
+                    for loads in (each.loads_before_pps, loads_pps)
+                )
+                each.loads_after_pps = loads_pps
+                each.measured_gain = None if each.expected_gain is None else relief(before, after)
+
+
+def relief(before: Mapping[str, float], after: Mapping[str, float]) -> float:
+    """The most that any function is relieved by, as a share of the busiest one's utilisation before."""
+    busiest = max(before.values())
+    return max(before[name] - after[name] for name in before) / busiest if busiest else 0.0
+
+
+def order_change(order: Order) -> str:
+    return f"the order is now {', '.join(order)}"
+
+
+def estimate_seen(estimate: Estimate) -> str:
     facts = []
     for name, demand in estimate.demands.items():
         if demand.flood_pps:
-            share = demand.flood_pps / demand.load_pps
-            facts.append(f"{name} drops {share:.0%} of {demand.load_pps / 1000:.1f} kpps by verdict")
+            facts.append(_drops(name, demand.flood_pps / demand.load_pps, demand.load_pps))
         if demand.overloaded:
             facts.append(f"{name} is overloaded")
     return "; ".join(facts) or "no function is dropping a flood"
 
 
+def class_change(each: Class, route: Route, limit_pps: float | None, *, lapsed: bool) -> tuple[Cause, str] | None:
+    """What has changed about a class that had this route and limit. A meter's rate moves without record."""
+    if lapsed:
+        return (Cause.LAPSE, f"{each.signature} is no longer a class") if route else None
+    routed = " and ".join(
+        f"{'' if buckets == BUCKETS else f'{buckets}/{BUCKETS} '}by {', '.join(order)}" for order, buckets in each.route
+    )
+    if each.limit_pps and not limit_pps:
+        return Cause.SHED, f"{each.signature} goes {routed}, held to {each.limit_pps / 1000:.1f} kpps"
+    if each.route != route:
+        return Cause.SPLIT if len(each.route) > 1 else Cause.SIGNATURE, f"{each.signature} goes {routed}"
+    return (Cause.RELEASE, f"{each.signature} is no longer shed") if limit_pps and not each.limit_pps else None
+
+
+def class_seen(each: Class) -> str:
+    if each.rate_pps < FLOOD_MIN_PPS or not droppers(each.drops):
+        return "no function is dropping a flood of it"
+    return "; ".join(_drops(name, each.drops[name], each.steady_pps) for name in droppers(each.drops))
+
+
 def loads_pps(estimate: Estimate | None) -> dict[str, int]:
     return {name: round(demand.load_pps) for name, demand in estimate.demands.items()} if estimate else {}
+
+
+def _drops(name: str, share: float, rate_pps: float) -> str:
+    return f"{name} drops {share:.0%} of {rate_pps / 1000:.1f} kpps by verdict"

@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Sequence
 
 from chains import headers as hdr
+from chains.class_rules import ENTRY_PRIORITIES, FRAGMENT_OFFSET, class_entry_rules
 from chains.model import Direction, Headers, Port
 from chains.rules import PROBE_MACS, VLAN_PRESENT, Masked, Pattern, Priority, Purpose, Rule, rule
 from chains.steering import Lane
 
 MAX_MATCHES = 256
-_PRIORITIES_PER_MATCH = 50
 
 # 802.1Q, 802.1ad and the older QinQ type. A switch that parses one tag shows a second one as the frame's type.
 TAG_TYPES = (0x8100, 0x88A8, 0x9100)
@@ -49,22 +49,24 @@ def _claims(lanes: Sequence[Lane]) -> list[Claim]:
 
 def _entry_rules(base: Pattern, claims: Sequence[Claim]) -> Iterator[Rule]:
     for index, (lane, claimed) in enumerate(claims):
-        priority = Priority.FIRST_ENTRY - index * _PRIORITIES_PER_MATCH
+        priority = Priority.FIRST_ENTRY - (index + 1) * ENTRY_PRIORITIES
         if claimed is None:
-            yield lane.entry_rule(priority - 1, base)
+            yield lane.entry_rule(priority, base)
         headers = claimed or Headers()
         for version in hdr.versions(headers):
+            pattern = {**base, **hdr.pattern(headers, version)}
             if claimed is not None:
-                yield lane.entry_rule(priority - 1, {**base, **hdr.pattern(headers, version)})
+                yield lane.entry_rule(priority, pattern)
             seen = hdr.seen_in_fragments(headers, version)
+            yield from class_entry_rules(lane, pattern, priority, fragments=seen == headers)
             fragments = {**base, **hdr.pattern(seen, version), **hdr.FRAGMENT}
             if seen == headers:
                 if lane.chain_plan.hold_fragments:
-                    yield lane.entry_rule(priority, fragments, fragment=True)
+                    yield lane.entry_rule(priority + FRAGMENT_OFFSET, fragments, fragment=True)
             elif strictest := _strictest(seen, version, claims[index:]):
-                yield strictest.entry_rule(priority, fragments, fragment=True)
+                yield strictest.entry_rule(priority + FRAGMENT_OFFSET, fragments, fragment=True)
             else:
-                yield rule(Purpose.AMBIGUOUS_FRAGMENT, priority, fragments)
+                yield rule(Purpose.AMBIGUOUS_FRAGMENT, priority + FRAGMENT_OFFSET, fragments)
 
 
 def _strictest(seen: Headers, version: int, claims: Sequence[Claim]) -> Lane | None:

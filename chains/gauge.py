@@ -80,6 +80,7 @@ class Reading:
     overloaded: bool = False
     flat_out_pps: float | None = None
     """The rate at which it handled packets since the overload began, once that has lasted."""
+    surely_handled_pps: float = 0.0
     doubtful: bool = False
     """There are signs of overload that more heartbeats would settle."""
 
@@ -111,7 +112,9 @@ class Gauge:
         if len(beats) < 2:
             offered_pps = sent_pps / counted if loaded else sent_pps
             most = _share_missing(passed_pps, sent_pps)
-            return Reading(offered_pps, passed_pps, passed_pps, 0, 0, most, end_s - start_s, overloaded=loaded)
+            return Reading(
+                offered_pps, passed_pps, passed_pps, 0, 0, most, end_s - start_s, loaded, surely_handled_pps=passed_pps
+            )
 
         first, last = beats[0], beats[-1]
         asked = last.number - first.number
@@ -132,9 +135,11 @@ class Gauge:
             surely_in = got_in if got_in == 1 and counted < 1 else _at_least(got_in, asked) / (1 + HEARTBEAT_LUCK)
         handled = max(came_out, went_in * got_in)
         least = _share_missing(came_out * (1 + COUNTER_SLACK), went_in * surely_in)
+        span_s = max(last.back_s - first.back_s, (end_s - start_s) / 2)
         return Reading(
             offered_pps=sent_pps / counted,
-            handled_pps=handled / max(last.back_s - first.back_s, (end_s - start_s) / 2),
+            handled_pps=handled / span_s,
+            surely_handled_pps=max(came_out, went_in * surely_in) / span_s,
             passed_pps=passed_pps,
             drop_share=_share_missing(came_out, handled),
             least_drop_share=least,
@@ -156,10 +161,8 @@ class Gauge:
         return went_in, got_in, self._returned.between(beats[0].back_s, beats[-1].back_s)
 
     def _flat_out_pps(self, beats: Sequence[Beat], standing_s: float, counted: float, dropping: bool) -> float | None:
-        troubled = (
-            at for at, (a, b) in enumerate(pairwise(beats)) if a.delay_s > standing_s or b.number > a.number + 1
-        )
-        beats = beats[next(troubled, -1) :]
+        troubled = [at for at, (a, b) in enumerate(pairwise(beats)) if a.delay_s > standing_s or b.number > a.number + 1]
+        beats = beats[troubled[0] : troubled[-1] + 1] if troubled else beats[:1]
         span_s = beats[-1].back_s - beats[0].back_s
         if span_s < STEADY_S:
             return None

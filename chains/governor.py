@@ -1,22 +1,17 @@
 """Decide when a chain's order changes. Evidence must outlast noise, and changes that do not pay slow the next ones."""
 
-from collections import deque
-from dataclasses import replace
 from itertools import combinations
 from math import inf
 
-from chains.decisions import Decision, describe, loads_pps
+from chains.decisions import JUDGE_AFTER_S, Decision, Journal, estimate_seen, loads_pps, order_change
 from chains.estimate import Estimate
 from chains.model import Chain, Direction, Order
 from chains.planner import TIE, Cause, Proposal, forecast, propose, propose_trial
 
 # How long a proposal must stand before it is carried out. Users are being hurt during overload, so it is short then.
 CONFIRM_OVERLOADED_S = 0.04
-CONFIRM_S = 0.15
+CONFIRM_S = 0.25
 CONFIRM_TRIAL_S = 0.3
-
-# A change is judged once the queues that the old order filled have had time to empty.
-JUDGE_AFTER_S = 0.5
 
 # The first change that does not pay may be undone at once. Each further one doubles the wait for the next.
 FIRST_WAIT_S = 1.0
@@ -26,16 +21,15 @@ LONGEST_WAIT_S = 16.0
 CALM_S = 5.0
 LONGEST_CALM_S = 20.0
 
-DECISIONS_KEPT = 20
-
 
 class Governor:
     def __init__(self, chain: Chain) -> None:
         self.chain = chain
         self.order = chain.functions
         self.pinned = False
-        self.decisions: deque[Decision] = deque(maxlen=DECISIONS_KEPT)
-        self.changes = dict.fromkeys(Cause, 0)
+        self.journal = Journal()
+        self._last: Decision | None = None
+        self._previous = self.order
         self._estimate: Estimate | None = None
         self._standing: tuple[str, float] | None = None
         self._misses = 0
@@ -63,7 +57,7 @@ class Governor:
         """Take in an estimate made wholly under the present order."""
         self._estimate = estimate
         self._remember(estimate, now_s)
-        changed_s = self.decisions[-1].time_s if self.decisions else -inf
+        changed_s = self._last.time_s if self._last else -inf
         if now_s - changed_s >= JUDGE_AFTER_S:
             self._judge(estimate)
         proposal = None if self.pinned else self._proposal(estimate, now_s)
@@ -77,7 +71,7 @@ class Governor:
         if now_s - self._standing[1] >= (CONFIRM_TRIAL_S if proposal.cause is Cause.TRIAL else confirm_s):
             self._judge(estimate)
             if now_s - changed_s >= self._wait_s():
-                self._change(proposal, describe(estimate), now_s)
+                self._change(proposal, estimate_seen(estimate), now_s)
 
     def _remember(self, estimate: Estimate, now_s: float) -> None:
         if estimate.flooded:
@@ -100,25 +94,24 @@ class Governor:
         return min(LONGEST_WAIT_S, FIRST_WAIT_S * 2.0 ** min(self._misses - 2, 16)) if self._misses > 1 else 0.0
 
     def _judge(self, estimate: Estimate) -> None:
-        if not self.decisions or self.decisions[-1].loads_after_pps is not None:
+        """Work out the last change's gain again, from what is measured in the new order."""
+        last = self._last
+        if last is None or last.loads_after_pps is not None:
             return
-        last = self.decisions[-1]
-        gain = None
-        if estimate.flooded and last.order == estimate.order:
-            gain = forecast(estimate, last.order).gain_over(forecast(estimate, last.previous), last.cause)
+        last.loads_after_pps = loads_pps(estimate)
+        if estimate.flooded:
+            gain = forecast(estimate, self.order).gain_over(forecast(estimate, self._previous), last.cause)
+            last.measured_gain = gain
             if last.expected_gain is not None:
                 self._misses = 0 if gain > TIE else self._misses + 1
-        self.decisions[-1] = replace(last, measured_gain=gain, loads_after_pps=loads_pps(estimate))
 
     def _change(self, proposal: Proposal, seen: str, now_s: float) -> None:
-        last = self.decisions[-1] if self.decisions else None
-        if last and last.cause is Cause.CALM and proposal.gain is not None:
-            came_back = proposal.order == last.previous and now_s - last.time_s < LONGEST_CALM_S
+        if self._last and self._last.cause is Cause.CALM and proposal.gain is not None:
+            came_back = proposal.order == self._previous and now_s - self._last.time_s < LONGEST_CALM_S
             self._calm_needed_s = min(LONGEST_CALM_S, 2 * self._calm_needed_s) if came_back else CALM_S
         if proposal.cause is Cause.TRIAL:
             self._seen_ahead.update(combinations(proposal.order, 2))
-        self.decisions.append(
-            Decision(now_s, proposal.cause, self.order, proposal.order, seen, proposal.gain, loads_pps(self._estimate))
-        )
-        self.changes[proposal.cause] += 1
-        self.order, self._standing = proposal.order, None
+        change = order_change(proposal.order)
+        self._last = Decision(now_s, proposal.cause, change, seen, proposal.gain, loads_pps(self._estimate))
+        self.journal.add(self._last)
+        self._previous, self.order, self._standing = self.order, proposal.order, None

@@ -10,6 +10,8 @@ ETH_TYPES = {4: 0x0800, 6: 0x86DD}
 PROTOCOLS = {"icmp": 1, "tcp": 6, "udp": 17, "gre": 47, "esp": 50, "icmpv6": 58, "sctp": 132}
 PORT_PROTOCOLS = {PROTOCOLS[name]: name for name in ("tcp", "udp", "sctp")}
 
+_MASKABLE_BITS = {"ipv4": 32, "ipv6": 128, **dict.fromkeys(PORT_PROTOCOLS.values(), 16)}
+
 # OpenFlow 1.3 cannot match fragments; this is Open vSwitch's field for it.
 FRAGMENT: Pattern = {"ip_frag": Masked(1, 1)}
 
@@ -70,3 +72,17 @@ def covers(wide: Headers, narrow: Headers) -> bool:
     return all(a is None or b is not None for a, b in numbers) and all(
         a is None or (b is not None and a.prefixlen <= b.prefixlen) for a, b in prefixes
     )
+
+
+def intersection(one: Pattern, other: Pattern) -> Pattern | None:
+    """The pattern of the packets that match both, or None if there are none."""
+    both = dict(one)
+    for name, value in other.items():
+        if both.setdefault(name, value) == value:
+            continue
+        full = (1 << _MASKABLE_BITS.get(name.partition("_")[0], 64)) - 1
+        a, b = (each if isinstance(each, Masked) else Masked(int(each), full) for each in (both[name], value))
+        if (a.value ^ b.value) & a.mask & b.mask:
+            return None
+        both[name] = a.value | b.value if a.mask | b.mask == full else Masked(a.value | b.value, a.mask | b.mask)
+    return both

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 from ipaddress import IPv4Network, IPv6Network
+from typing import NamedTuple
 
 Order = tuple[str, ...]
 """Function names, from the outside in."""
@@ -26,8 +27,7 @@ class OnFailure(StrEnum):
     BYPASS = "bypass"
 
 
-@dataclass(frozen=True)
-class Port:
+class Port(NamedTuple):
     switch: str
     id: PortId
 
@@ -107,6 +107,9 @@ class Chain(Span):
     untagged: bool = True
     tag: int | None = None
     mtu: int = 1500
+    shed: bool = True
+    max_classes: int = 32
+    max_class_rules: int = 256
 
     @property
     def arrivals(self) -> tuple[Vlan | None, ...]:
@@ -126,6 +129,8 @@ class Topology:
     functions: Mapping[str, Function]
     chains: Mapping[str, Chain]
     links: tuple[tuple[Port, Port], ...] = ()
+    allowlist: tuple[Prefix, ...] = ()
+    """Sources that are never put in a class, and so never shed."""
 
     def chains_on(self, switch: str) -> list[Chain]:
         return [chain for chain in self.chains.values() if chain.outside.switch == switch]

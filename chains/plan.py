@@ -1,11 +1,13 @@
 """A plan is all that the compiler needs besides the topology. Equal plans give equal rules."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 
 from chains.labels import Labels
 from chains.model import Order
+from chains.signature import Signature
+from chains.streams import Route
 
 
 class Service(StrEnum):
@@ -14,6 +16,14 @@ class Service(StrEnum):
     SERVE = "serve"
     BLOCK = "block"
     BYPASS = "bypass"
+
+
+@dataclass(frozen=True)
+class ClassPlan:
+    signature: Signature
+    route: Route
+    split_by: str | None = None
+    """The field whose low bits pick the bucket, where the route has several orders."""
 
 
 @dataclass(frozen=True)
@@ -26,6 +36,8 @@ class ChainPlan:
     A member that reassembles a datagram hands back one label for all of its fragments. Had they come by different
     orders, one of them would leave with another's label and skip what it still owed.
     """
+    classes: tuple[ClassPlan, ...] = ()
+    """The narrowest first."""
 
 
 @dataclass(frozen=True)
@@ -34,3 +46,5 @@ class Plan:
     service: Mapping[str, Service]
     sees_stacked_tags: bool = True
     """Whether the switch can tell two tags from one. Listed VLANs are let in only if it can."""
+    meters: Mapping[tuple[str, Signature], int] = field(default_factory=dict)
+    """The meter that each shed class goes through, by chain and signature. A meter's rate is no part of any rule."""

@@ -35,6 +35,11 @@ class Cause(StrEnum):
     """It shows whether another function drops the flood that overloads this one."""
     CALM = "calm"
     PIN = "pin"
+    SIGNATURE = "signature"
+    SPLIT = "split"
+    SHED = "shed"
+    RELEASE = "release"
+    LAPSE = "lapse"
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from enum import IntEnum, StrEnum
+from functools import cache
 from hashlib import blake2s
 from typing import NamedTuple
 
@@ -29,6 +30,7 @@ Match = tuple[tuple[str, Value], ...]
 
 
 class Verb(StrEnum):
+    METER = "meter"
     PUSH_TAG = "push_tag"
     POP_TAG = "pop_tag"
     SET_VLAN = "set_vlan"
@@ -66,6 +68,7 @@ class Purpose(IntEnum):
     ENTRY = 1
     HOP = 2
     PROBE = 3
+    CLASS = 4
     TAGGED = 16
     UNMATCHED = 17
     FORGED_PROBE = 18
@@ -113,6 +116,7 @@ class Rule(NamedTuple):
         return self.cookie & (1 << 36) - 1
 
 
+@cache
 def owner_id(*names: str) -> int:
     return int.from_bytes(blake2s("/".join(names).encode(), digest_size=5).digest()) >> 4
 

@@ -9,9 +9,12 @@ from chains.capacity import Capacity
 from chains.governor import Governor
 from chains.model import Order, Topology
 from chains.orders import objection
+from orchestrator.config.schema import SFlow
 from orchestrator.errors import NotConfirmed, OrderNotPermitted
+from orchestrator.meters import Meters
 from orchestrator.openflow.switch import Switch
 from orchestrator.session import Session
+from orchestrator.sflow.collector import Collector
 from orchestrator.status import ChainStatus, take_status
 from orchestrator.store import Store
 
@@ -24,13 +27,14 @@ CONFIRM_TIMEOUT_S = 5.0
 
 
 class Controller:
-    def __init__(self, topology: Topology, store: Store) -> None:
+    def __init__(self, topology: Topology, store: Store, sflow: SFlow | None) -> None:
         self._topology, self._store = topology, store
         self._loop = asyncio.get_running_loop()
         self._governors = {name: Governor(chain) for name, chain in topology.chains.items()}
         self._capacities: dict[str, Capacity] = {}
         self._claimed: set[str] = set()
         self._sessions: dict[str, Session] = {}
+        self.collector = Collector(sflow.allow, self._sessions) if sflow else None
         self._logged = dict.fromkeys(topology.chains, -inf)
         self._published_s = -inf
         for name, order in store.pins().items():
@@ -53,8 +57,11 @@ class Controller:
             async with asyncio.timeout(CONFIRM_TIMEOUT_S):
                 await switch.read_ports()
                 installed = await switch.read_rules()
+                meters = await Meters.read(switch, installed)
             log.info("switch %s connected from %s, holding %d rules", name, switch.connection.host, len(installed))
-            session = Session(self._topology, name, switch, installed, self._governors, self._capacities, self._publish)
+            session = Session(
+                self._topology, name, switch, installed, meters, self._governors, self._capacities, self._publish
+            )
             self._sessions[name] = session
             await session.run()
         except NotConfirmed as error:
@@ -97,13 +104,16 @@ class Controller:
         now_s = self._loop.time()
         if changed or now_s - self._published_s >= STATUS_S:
             self._published_s = now_s
-            self.status = take_status(self._topology, self._governors, self._sessions, time.time() - now_s)
+            self.status = take_status(
+                self._topology, self._governors, self._sessions, self.collector, time.time() - now_s
+            )
             self._log_decisions()
 
     def _log_decisions(self) -> None:
         for name, governor in self._governors.items():
-            for decision in governor.decisions:
+            for decision in governor.journal.decisions:
                 if decision.time_s > self._logged[name]:
-                    self._logged[name] = decision.time_s
-                    gain = f"; expected {decision.cause} {decision.expected_gain:.0%}" if decision.expected_gain else ""
-                    log.info("chain %s: order is now %s: %s%s", name, ", ".join(decision.order), decision.seen, gain)
+                    gain = f"; expected gain {decision.expected_gain:.0%}" if decision.expected_gain else ""
+                    log.info("chain %s: %s: %s%s", name, decision.change, decision.seen, gain)
+            if governor.journal.decisions:
+                self._logged[name] = governor.journal.decisions[-1].time_s

@@ -24,19 +24,28 @@ log = logging.getLogger(__name__)
 # The longest that the API's thread may keep the interpreter from the control loop. Python's default is five times this.
 THREAD_SLICE_S = 0.001
 
+# A tenth of a second of samples at the highest rate, as far as the kernel allows.
+SFLOW_BUFFER_BYTES = 1 << 20
+
 
 def run_daemon(config: Config) -> None:
     with ExitStack() as stack:
         store = stack.enter_context(closing(Store(config.state_dir)))
         openflow = stack.enter_context(_listen("openflow", config.openflow.listen))
         api = stack.enter_context(_listen("api", config.api.listen))
+        sflow = stack.enter_context(_listen("sflow", config.sflow.listen)) if config.sflow else None
         sys.setswitchinterval(THREAD_SLICE_S)
-        asyncio.run(_serve(config, store, openflow, api))
+        asyncio.run(_serve(config, store, openflow, api, sflow))
 
 
 def _listen(key: str, address: Address) -> socket.socket:
     family = socket.AF_INET6 if address.host.version == 6 else socket.AF_INET
     try:
+        if key == "sflow":
+            listener = socket.socket(family, socket.SOCK_DGRAM)
+            listener.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, SFLOW_BUFFER_BYTES)
+            listener.bind((str(address.host), address.port))
+            return listener
         listener = socket.create_server((str(address.host), address.port), family=family, backlog=1024)
     except OSError as error:
         cause = os.strerror(error.errno or 0)
@@ -45,9 +54,13 @@ def _listen(key: str, address: Address) -> socket.socket:
     return listener
 
 
-async def _serve(config: Config, store: Store, openflow: socket.socket, api: socket.socket) -> None:
+async def _serve(
+    config: Config, store: Store, openflow: socket.socket, api: socket.socket, sflow: socket.socket | None
+) -> None:
     loop = asyncio.get_running_loop()
-    controller = Controller(config.topology, store)
+    controller = Controller(config.topology, store, config.sflow)
+    if sflow and controller.collector:
+        controller.collector.listen(sflow)
     web = _web_server(config, controller, store.token)
     for stop in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(stop, setattr, web, "should_exit", True)

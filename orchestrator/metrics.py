@@ -8,11 +8,17 @@ from prometheus_client.registry import Collector
 
 from chains.admission import State
 from chains.plan import Service
+from orchestrator.sflow.collector import SFLOW_COUNTS
 from orchestrator.status import ChainStatus, MemberStatus, Status
 
 _CHAIN_GAUGES: dict[str, tuple[str, Callable[[ChainStatus], float]]] = {
     "ready": ("Whether the chain is installed and all of its members are admitted.", lambda chain: chain.ready),
     "pinned": ("Whether an operator has pinned the order.", lambda chain: chain.mode == "pinned"),
+    "classes": ("Classes with an order of their own.", lambda chain: len(chain.classes)),
+    "shed_packets_per_second": (
+        "Packets dropped by meters.",
+        lambda chain: sum(each.shed_pps for each in chain.classes),
+    ),
 }
 
 _MEMBER_GAUGES: dict[str, tuple[str, Callable[[MemberStatus], float | None]]] = {
@@ -42,6 +48,8 @@ class StatusCollector(Collector):
                     family.add_metric([member.function, member.name], value)
             yield family
         yield from _switches(status)
+        for name, count in status.sflow.items():
+            yield CounterMetricFamily(f"rechain_sflow_{name}", SFLOW_COUNTS[name], value=count)
 
 
 def _chains(status: Status) -> Iterator[Metric]:
@@ -53,13 +61,13 @@ def _chains(status: Status) -> Iterator[Metric]:
     positions = GaugeMetricFamily(
         "rechain_function_position", "The function's place in the order, from 1.", labels=["chain", "function"]
     )
-    reorders = CounterMetricFamily("rechain_reorders", "Changes of order.", labels=["chain", "cause"])
+    decisions = CounterMetricFamily("rechain_decisions", "Changes of plan.", labels=["chain", "cause"])
     for chain in status.chains.values():
         for position, function in enumerate(chain.order, 1):
             positions.add_metric([chain.name, function], position)
         for cause, changes in chain.changes.items():
-            reorders.add_metric([chain.name, cause], changes)
-    yield from (positions, reorders)
+            decisions.add_metric([chain.name, cause], changes)
+    yield from (positions, decisions)
 
 
 def _switches(status: Status) -> Iterator[Metric]:

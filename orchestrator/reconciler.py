@@ -9,9 +9,10 @@ from collections import Counter
 from collections.abc import Collection
 from contextlib import suppress
 
-from chains.difference import difference
+from chains.difference import Difference, difference
 from chains.rules import DROP_PURPOSES, Purpose, Rule
 from orchestrator.errors import NotConfirmed
+from orchestrator.meters import Meters
 from orchestrator.openflow.switch import Switch
 
 log = logging.getLogger(__name__)
@@ -21,8 +22,8 @@ AUDIT_S = 0.5
 
 
 class Reconciler:
-    def __init__(self, name: str, switch: Switch, installed: dict[Rule, int]) -> None:
-        self._name, self._switch = name, switch
+    def __init__(self, name: str, switch: Switch, installed: dict[Rule, int], meters: Meters) -> None:
+        self._name, self._switch, self._meters = name, switch, meters
         self._installed = installed
         self._desired: list[Rule] = []
         self._ports: Collection[int] = ()
@@ -53,6 +54,10 @@ class Reconciler:
         self._probe_rules = {rule for rule in rules if rule.purpose == Purpose.PROBE}
         self._changed.set()
 
+    def wake(self) -> None:
+        """A meter's rate has changed."""
+        self._changed.set()
+
     async def confirmed(self) -> None:
         """Return once the switch holds what is wanted now, or something wanted later."""
         self._waiters.append(asyncio.get_running_loop().create_future())
@@ -69,6 +74,7 @@ class Reconciler:
                         await self._changed.wait()
                 if loop.time() >= audit_s:
                     self._audit(await self._switch.read_rules())
+                    await self._meters.audit()
                     audit_s = loop.time() + AUDIT_S
                 await self._converge()
         finally:
@@ -89,7 +95,7 @@ class Reconciler:
         self._changed.clear()
         desired, waiting = self._desired, len(self._waiters)
         problem = None
-        if not self.settled:
+        if not self.settled or self._meters.pending:
             try:
                 await self._apply(desired)
             except NotConfirmed as error:
@@ -103,12 +109,15 @@ class Reconciler:
         self._answer(waiting, problem)
 
     async def _apply(self, desired: list[Rule]) -> None:
-        steps = difference(self._installed, desired, self._ports)
+        steps = difference(self._installed, desired, self._ports) if not self.settled else Difference([], [], [])
+        # A rule may name a meter only while it exists, and deleting a meter deletes the rules that name it.
+        unused = await self._meters.write()
         for rules in (steps.prepare, steps.redirect):
             if rules:
                 await self._switch.write_rules(rules)
         if steps.delete:
             await self._switch.delete_rules(steps.delete)
+        await self._meters.delete(unused)
         written = steps.prepare + steps.redirect
         gone = {rule.key for rule in written + steps.delete}
         kept = {rule: packets for rule, packets in self._installed.items() if rule.key not in gone}

@@ -6,7 +6,7 @@ A session starts from the rules that the switch already holds, and leaves them i
 import asyncio
 import random
 from collections import deque
-from collections.abc import Callable, Mapping, MutableMapping
+from collections.abc import Callable, Collection, Mapping, MutableMapping
 from math import inf
 
 from chains.admission import ROUND_S, Fault
@@ -14,20 +14,22 @@ from chains.adoption import adopt
 from chains.attribution import portions, sole_feeders
 from chains.capacity import Capacity
 from chains.compiler import compile_rules
-from chains.estimate import Estimate, estimate
 from chains.gauge import Window
 from chains.governor import Governor
 from chains.labels import assign_labels
 from chains.model import Chain, Direction, Port, Topology
 from chains.plan import ChainPlan, Plan, Service
 from chains.rules import CONTROLLER, Rule, bind
+from chains.strategy import Strategy
 from chains.trace import Tag
 from orchestrator import frames
 from orchestrator.errors import NotConfirmed
 from orchestrator.member import Member
+from orchestrator.meters import Meters
 from orchestrator.openflow.switch import Switch
 from orchestrator.ports import Ports
 from orchestrator.reconciler import Reconciler
+from orchestrator.sflow.sorter import SampleSorter
 
 # Counters are read and heartbeats sent this often.
 TICK_S = 0.025
@@ -36,10 +38,9 @@ TICK_S = 0.025
 # falling into step with a member's own rhythm.
 PRESSED_BEAT_S = 0.003
 
-# Rates are taken over WINDOW_S, and never from before a reorder has settled: the switch's cache lags its barrier.
+# Rates are taken over this long. A change has settled once a whole window, and the lag of the switch's cache, is past.
 WINDOW_S = 0.2
-SHORTEST_WINDOW_S = 0.1
-SETTLE_S = 0.025
+SETTLE_S = WINDOW_S + 0.01
 
 # Counter requests that a switch may leave unanswered, one each second, before it is taken to be gone.
 PATIENCE_POLLS = 3
@@ -55,18 +56,20 @@ class Session:
         name: str,
         switch: Switch,
         installed: dict[Rule, int],
+        meters: Meters,
         governors: Mapping[str, Governor],
         capacities: MutableMapping[str, Capacity],
         on_tick: Callable[[bool], None],
     ) -> None:
         """`on_tick` is told whether anything changed that a reader should see at once."""
-        self._topology, self._name, self._switch = topology, name, switch
+        self._topology, self.name, self.switch, self._meters = topology, name, switch, meters
         self._capacities, self._on_tick = capacities, on_tick
         self._loop = asyncio.get_running_loop()
         self._chains = topology.chains_on(name)
         self._governors = {chain.name: governors[chain.name] for chain in self._chains}
         self.ports = Ports(topology.ports_on(name), switch)
-        self.reconciler = Reconciler(name, switch, installed)
+        self.reconciler = Reconciler(name, switch, installed, meters)
+        self.strategy = Strategy(topology, self._governors, has_meters=meters.count > 0)
 
         held = {chain.name: adopt(topology, chain, list(installed), self.ports.numbers) for chain in self._chains}
         self.labels = assign_labels(topology, name, {chain: each.labels for chain, each in held.items()})
@@ -87,15 +90,15 @@ class Session:
             member.instance.exit(way): (member, way) for member in self.members.values() for way in Direction
         }
         self._feeders: dict[Port, set[Port]] = {}
-        self._reordered_s = dict.fromkeys(self._governors, self._loop.time())
-        self._estimates: dict[str, Estimate] = {}
+        self._rerouted_s = dict.fromkeys(self._governors, self._loop.time())
+        self.sorter = SampleSorter(topology, name, self.labels, self.strategy.books)
         self._control_delays_s: deque[float] = deque(maxlen=round(WINDOW_S / TICK_S))
         self._pressed_timer: asyncio.TimerHandle | None = None
         self._opening = True
         self.plan = Plan({}, {})
 
     async def run(self) -> None:
-        self._switch.on_frame, self._switch.on_ports_changed = self._frame_returned, self._ports_changed
+        self.switch.on_frame, self.switch.on_ports_changed = self._frame_returned, self._ports_changed
         self._ports_changed()
         tasks = [asyncio.create_task(job) for job in (self.reconciler.run(), self._sense(), self._watch())]
         try:
@@ -109,23 +112,32 @@ class Session:
 
     def replan(self, *, force: bool = False) -> bool:
         """Bring the switch into line with the governors and members, and tell whether that changed the plan."""
+        chain_plans = {chain.name: self._chain_plan(chain) for chain in self._chains}
+        limits_pps = {
+            (name, each.signature): each.limit_pps
+            for name, book in self.strategy.books.items()
+            for each in book.classes
+            if each.limit_pps and any(each.signature == planned.signature for planned in chain_plans[name].classes)
+        }
         plan = Plan(
-            {chain.name: self._chain_plan(chain) for chain in self._chains},
+            chain_plans,
             {name: member.service for name, member in self.members.items()},
             sees_stacked_tags=self._stacked_tag_misses < STACKED_TAG_PATIENCE or not self._tests_stacked_tags,
+            meters=self._meters.want(limits_pps),
         )
+        if self._meters.pending:
+            self.reconciler.wake()
         if plan == self.plan and not force:
             return False
         for name, chain_plan in plan.chains.items():
-            if name in self.plan.chains and chain_plan.order != self.plan.chains[name].order:
-                self._reordered_s[name] = self._loop.time()
+            if chain_plan != self.plan.chains.get(name):
+                self._rerouted_s[name] = self._loop.time()
+        self.strategy.held_fragments = [name for name, each in plan.chains.items() if each.hold_fragments]
         opens = (plan.service, plan.sees_stacked_tags) != (self.plan.service, self.plan.sees_stacked_tags)
         self._opening = opens or (self._opening and not self.reconciler.settled)
         self.plan = plan
         self._feeders = sole_feeders(self._topology, {name: each.order for name, each in plan.chains.items()})
-        self.reconciler.want(
-            bind(compile_rules(self._topology, plan, self._name), self.ports.numbers), self.ports.owned
-        )
+        self.reconciler.want(bind(compile_rules(self._topology, plan, self.name), self.ports.numbers), self.ports.owned)
         return True
 
     def obstacles(self, chain: Chain) -> list[str]:
@@ -136,27 +148,29 @@ class Session:
                 found.append(finding.detail)
         if chain.vlans and not self.plan.sees_stacked_tags:
             found.append(
-                f"switch {self._name} has not shown that it can tell two tags from one, so listed VLANs are shut out; "
+                f"switch {self.name} has not shown that it can tell two tags from one, so listed VLANs are shut out; "
                 "on Open vSwitch set other_config:vlan-limit to 1"
             )
         if self.reconciler.problem:
-            found.append(f"switch {self._name}: {self.reconciler.problem}")
+            found.append(f"switch {self.name}: {self.reconciler.problem}")
         elif not self.reconciler.settled and self._opening:
-            found.append(f"switch {self._name}: its rules are being installed")
+            found.append(f"switch {self.name}: its rules are being installed")
         return found
 
     def _chain_plan(self, chain: Chain) -> ChainPlan:
         members = (self.members[name] for name in chain.functions)
         hold = any(each.service is not Service.BYPASS and not each.prober.keeps_fragment_labels for each in members)
-        return ChainPlan(self._governors[chain.name].order, self.labels[chain.name], hold)
+        return ChainPlan(
+            self._governors[chain.name].order, self.labels[chain.name], hold, self.strategy.class_plans(chain.name)
+        )
 
     async def _watch(self) -> None:
         """Counted in wake-ups and not by the clock, so that a daemon that was paused does not blame the switch."""
         missed, heard_s = 0, -inf
         while missed < PATIENCE_POLLS:
             await asyncio.sleep(1)
-            missed = missed + 1 if self._switch.connection.received_s == heard_s else 0
-            heard_s = self._switch.connection.received_s
+            missed = missed + 1 if self.switch.connection.received_s == heard_s else 0
+            heard_s = self.switch.connection.received_s
         raise NotConfirmed(f"it has not answered for {PATIENCE_POLLS} s")
 
     async def _sense(self) -> None:
@@ -184,7 +198,7 @@ class Session:
         if self._tests_stacked_tags:
             self._stacked_tag_misses += 1
             frame = frames.heartbeat_header(Direction.INBOUND).ljust(frames.MIN_FRAME_BYTES, b"\0")
-            self._switch.offer_frame(frames.tagged(frames.tagged(frame, Tag(1, 0)), Tag(1, 0)))
+            self.switch.offer_frame(frames.tagged(frames.tagged(frame, Tag(1, 0)), Tag(1, 0)))
 
     def _beat(self, *, pressed_only: bool = False) -> None:
         now_s, pressure = self._loop.time(), False
@@ -194,7 +208,7 @@ class Session:
                 pressure |= pressed
                 if pressed or not pressed_only:
                     member.prober.beat(way, now_s)
-        self._switch.connection.flush()
+        self.switch.connection.flush()
         if pressed_only or self._pressed_timer is None:
             gap_s = random.uniform(0, 2 * PRESSED_BEAT_S)
             self._pressed_timer = (
@@ -202,34 +216,29 @@ class Session:
             )
 
     def _measure(self, now_s: float) -> None:
-        starts_s = {name: max(now_s - WINDOW_S, at_s + SETTLE_S) for name, at_s in self._reordered_s.items()}
-        measured = set()
+        window = Window(now_s - WINDOW_S, now_s, min(self._control_delays_s))
+        settled = [name for name, at_s in self._rerouted_s.items() if now_s - at_s >= SETTLE_S]
         for name, member in self.members.items():
-            start_s = max(starts_s[chain.name] for chain in self._topology.chains_through(name))
-            if now_s - start_s >= SHORTEST_WINDOW_S:
-                upstream = {way: self._upstream_pps(member.instance.entrance(way), start_s, now_s) for way in Direction}
-                member.measure(Window(start_s, now_s, min(self._control_delays_s)), upstream)
-                self._capacities[name] = member.observation.capacity
-                measured.add(name)
-        for chain in self._chains:
-            if measured.issuperset(chain.functions) and self.reconciler.settled:
-                self._adapt(chain, starts_s[chain.name], now_s)
+            member.measure(window, {way: self._upstream_pps(member, way, window, settled) for way in Direction})
+            self._capacities[name] = member.observation.capacity
 
-    def _upstream_pps(self, port: Port, start_s: float, now_s: float) -> float | None:
-        if port not in self._feeders or any(each is not Service.SERVE for each in self.plan.service.values()):
-            return None
-        return sum(self.ports.received[source].rate_pps(start_s, now_s) for source in self._feeders[port])
-
-    def _adapt(self, chain: Chain, start_s: float, now_s: float) -> None:
         def missing_pps(entrance: Port, exit_: Port) -> float:
             entered, left = self.ports.received[entrance], self.ports.sent[exit_]
-            return max(0.0, entered.rate_pps(start_s, now_s) - left.rate_pps(start_s, now_s))
+            return max(0.0, entered.rate_pps(window.start_s, now_s) - left.rate_pps(window.start_s, now_s))
 
-        governor = self._governors[chain.name]
-        observations = {name: self.members[name].observation for name in chain.functions}
-        parts = portions(self._topology, chain, missing_pps)
-        self._estimates[chain.name] = estimate(governor.order, observations, parts, self._estimates.get(chain.name))
-        governor.consider(self._estimates[chain.name], now_s)
+        observations = {name: member.observation for name, member in self.members.items()}
+        self.strategy.step(observations, window, lambda chain: portions(self._topology, chain, missing_pps), settled)
+
+    def _upstream_pps(self, member: Member, way: Direction, window: Window, settled: Collection[str]) -> float | None:
+        """From the counters where one order leads to the member, and else from samples."""
+        port, name = member.instance.entrance(way), member.function.name
+        users = [chain for chain, plan in self.plan.chains.items() if name in plan.order]
+        plain = all(chain in settled and not self.plan.chains[chain].classes for chain in users)
+        if plain and port in self._feeders and all(each is Service.SERVE for each in self.plan.service.values()):
+            return sum(self.ports.received[each].rate_pps(window.start_s, window.end_s) for each in self._feeders[port])
+        return (
+            sum(self.strategy.books[chain].sampled_pps(name) for chain in users) if way is Direction.INBOUND else None
+        )
 
     def _frame_returned(self, number: int, frame: bytes, now_s: float) -> None:
         port = self.ports.by_number.get(number)

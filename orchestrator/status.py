@@ -1,18 +1,20 @@
 """What the daemon knows, as an immutable snapshot. The API and the metrics read this and never the live state."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Literal
 
 from chains.admission import State
-from chains.decisions import Decision
+from chains.decisions import Decision, class_seen
 from chains.governor import Governor
-from chains.model import Direction, Function, Order, Topology
+from chains.model import Chain, Direction, Function, Order, Topology
 from chains.plan import Service
 from chains.planner import Cause
 from chains.rules import DROP_PURPOSES
+from chains.streams import BUCKETS
 from orchestrator.session import Session
+from orchestrator.sflow.collector import Collector
 
 
 @dataclass(frozen=True)
@@ -38,18 +40,27 @@ class MemberStatus:
 
 
 @dataclass(frozen=True)
+class SplitStatus:
+    order: Order
+    share: float
+
+
+@dataclass(frozen=True)
 class ClassStatus:
     name: str
     order: Order
     cause: str
+    rate_pps: int | None = None
+    split: tuple[SplitStatus, ...] = ()
+    limit_pps: int | None = None
+    shed_pps: int = 0
 
 
 @dataclass(frozen=True)
 class DecisionStatus:
     time: datetime
     cause: Cause
-    previous: Order
-    order: Order
+    change: str
     seen: str
     expected_gain: float | None
     measured_gain: float | None
@@ -67,6 +78,8 @@ class ChainStatus:
     cause: str | None
     tag: int | None
     classes: tuple[ClassStatus, ...]
+    signatures: str
+    shedding: str
     members: tuple[MemberStatus, ...]
     dropped: Mapping[str, int]
     changes: Mapping[Cause, int]
@@ -87,10 +100,15 @@ class Status:
     chains: Mapping[str, ChainStatus]
     members: Mapping[str, MemberStatus]
     switches: Mapping[str, SwitchStatus]
+    sflow: Mapping[str, int]
 
 
 def take_status(
-    topology: Topology, governors: Mapping[str, Governor], sessions: Mapping[str, Session], epoch_s: float
+    topology: Topology,
+    governors: Mapping[str, Governor],
+    sessions: Mapping[str, Session],
+    collector: Collector | None,
+    epoch_s: float,
 ) -> Status:
     """`epoch_s` is the time of day at which the loop's clock read zero."""
     switches = {name: _switch(sessions.get(name)) for name in topology.switches}
@@ -103,8 +121,8 @@ def take_status(
     for name, governor in governors.items():
         switch = governor.chain.outside.switch
         own = tuple(members[function] for function in governor.chain.functions)
-        chains[name] = _chain(governor, sessions.get(switch), own, switches[switch], epoch_s)
-    return Status(chains, members, switches)
+        chains[name] = _chain(governor, sessions.get(switch), own, switches[switch], collector, epoch_s)
+    return Status(chains, members, switches, dict(collector.counts) if collector else {})
 
 
 def _switch(session: Session | None) -> SwitchStatus:
@@ -139,19 +157,22 @@ def _member(function: Function, session: Session | None) -> MemberStatus:
 
 
 def _chain(
-    governor: Governor, session: Session | None, members: tuple[MemberStatus, ...], switch: SwitchStatus, epoch_s: float
+    governor: Governor,
+    session: Session | None,
+    members: tuple[MemberStatus, ...],
+    switch: SwitchStatus,
+    collector: Collector | None,
+    epoch_s: float,
 ) -> ChainStatus:
     chain = governor.chain
     causes = [f"{member.name}: {member.cause}" for member in members if member.state is not State.ADMITTED]
-    classes = []
-    if session is None:
-        causes = [f"switch {chain.outside.switch} is not connected"]
-    else:
-        causes += session.obstacles(chain)
-        if session.plan.chains[chain.name].hold_fragments:
-            holders = [name for name in chain.functions if not session.members[name].prober.keeps_fragment_labels]
-            cause = f"{', '.join(holders)} may reassemble fragments and give them all one label"
-            classes.append(ClassStatus("fragments", chain.functions, cause))
+    causes = causes + session.obstacles(chain) if session else [f"switch {chain.outside.switch} is not connected"]
+    signatures = _signatures(governor, session, collector)
+    shedding = signatures
+    if not chain.shed:
+        shedding = "off: the config says shed: false"
+    elif session and not session.strategy.has_meters:
+        shedding = f"off: switch {chain.outside.switch} has no meters that count packets"
     return ChainStatus(
         name=chain.name,
         order=governor.order,
@@ -160,16 +181,49 @@ def _chain(
         ready=not causes,
         cause="; ".join(causes) or None,
         tag=session.labels[chain.name].tag if session and chain.untagged else None,
-        classes=tuple(classes),
+        classes=tuple(_classes(chain, session)) if session else (),
+        signatures=signatures,
+        shedding=shedding,
         members=members,
         dropped={
             cause: sum(switch.dropped.get((str(edge.id), cause), 0) for edge in chain.ports)
             for cause in (purpose.name.lower() for purpose in DROP_PURPOSES)
             if cause != "stray"
         },
-        changes=dict(governor.changes),
-        decisions=tuple(_decision(decision, epoch_s) for decision in governor.decisions),
+        changes=dict(governor.journal.counts),
+        decisions=tuple(_decision(decision, epoch_s) for decision in governor.journal.decisions),
     )
+
+
+def _signatures(governor: Governor, session: Session | None, collector: Collector | None) -> str:
+    if collector is None or not governor.chain.max_classes:
+        return f"off: the config has {'max_classes: 0' if collector else 'no sflow section'}"
+    if governor.pinned:
+        return "off: the order is pinned"
+    if session is None or not collector.knows_ports(session):
+        return "waiting: the switch has not sent sFlow counter records for its ports"
+    return "on"
+
+
+def _classes(chain: Chain, session: Session) -> Iterator[ClassStatus]:
+    plan = session.plan.chains[chain.name]
+    planned = {each.signature for each in plan.classes}
+    for each in session.strategy.books[chain.name].classes:
+        if each.signature in planned:
+            parts = sorted(each.route, key=lambda part: -part[1])
+            limit_pps = each.limit_pps if (chain.name, each.signature) in session.plan.meters else None
+            yield ClassStatus(
+                name=str(each.signature),
+                order=parts[0][0],
+                cause=class_seen(each),
+                rate_pps=round(each.steady_pps),
+                split=tuple(SplitStatus(order, buckets / BUCKETS) for order, buckets in parts if len(parts) > 1),
+                limit_pps=round(limit_pps) if limit_pps else None,
+                shed_pps=round(max(0.0, each.steady_pps - limit_pps)) if limit_pps else 0,
+            )
+    if plan.hold_fragments:
+        holders = [name for name in chain.functions if not session.members[name].prober.keeps_fragment_labels]
+        yield ClassStatus("fragments", chain.functions, f"{', '.join(holders)} may reassemble them under one label")
 
 
 def _decision(decision: Decision, epoch_s: float) -> DecisionStatus:
@@ -178,8 +232,7 @@ def _decision(decision: Decision, epoch_s: float) -> DecisionStatus:
     return DecisionStatus(
         time,
         decision.cause,
-        decision.previous,
-        decision.order,
+        decision.change,
         decision.seen,
         expected,
         measured,

@@ -21,6 +21,7 @@ class ConfigError(RechainError):
 class Config:
     topology: model.Topology
     openflow: schema.OpenFlow
+    sflow: schema.SFlow | None
     api: schema.Api
     state_dir: Path
     directory: Path
@@ -40,7 +41,7 @@ def load_config(path: Path) -> Config:
     problems += Consistency(file, topology, source.lines).problems()
     if problems or source.repeats:
         raise ConfigError(path, source.repeats + [(source.line(where), message) for where, message in problems])
-    return Config(topology, file.openflow, file.api, path.parent / file.state_dir, path.parent)
+    return Config(topology, file.openflow, file.sflow, file.api, path.parent / file.state_dir, path.parent)
 
 
 def _topology(file: schema.File) -> model.Topology:
@@ -49,6 +50,7 @@ def _topology(file: schema.File) -> model.Topology:
         functions={name: _function(name, function) for name, function in file.functions.items()},
         chains={name: _chain(name, chain) for name, chain in file.chains.items()},
         links=tuple(link.ends for link in file.links),
+        allowlist=tuple(dict.fromkeys(file.allowlist)),
     )
 
 
@@ -75,4 +77,7 @@ def _chain(name: str, chain: schema.Chain) -> model.Chain:
         untagged=chain.untagged,
         tag=chain.tag,
         mtu=chain.mtu,
+        shed=chain.shed,
+        max_classes=chain.max_classes,
+        max_class_rules=chain.max_class_rules,
     )

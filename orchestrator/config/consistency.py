@@ -17,6 +17,7 @@ from orchestrator.kinds import KINDS
 # Each chain and each listed VLAN takes up to 128 rules; this many stay well inside a software switch's means.
 MAX_CHAINS = 256
 MAX_VLANS = 64
+MAX_ALLOWLIST = 256
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,8 @@ class Consistency:
         yield from self._switches()
         yield from self._ports()
         yield from self._functions()
+        if len(self.topology.allowlist) > MAX_ALLOWLIST:
+            yield Problem(("allowlist",), f"more than {MAX_ALLOWLIST} prefixes; each takes a rule during an attack")
         if len(self.topology.chains) > MAX_CHAINS:
             yield Problem(("chains",), f"more than {MAX_CHAINS} chains")
             return

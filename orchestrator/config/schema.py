@@ -6,6 +6,7 @@ from typing import Annotated, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator, model_validator
 
 from chains import model
+from chains.class_rules import MAX_CLASSES
 from chains.headers import PORT_PROTOCOLS
 from orchestrator.config import values
 from orchestrator.config.values import Address
@@ -14,7 +15,7 @@ from orchestrator.kinds import KINDS
 # The must_drop packet has to fit the smallest frame that a chain may be given.
 MAX_PAYLOAD_BYTES = 1200
 
-_NEVER_EMPTY = ("must_drop", "match", "tls")
+_NEVER_EMPTY = ("must_drop", "match", "tls", "sflow")
 _LOOPBACK = ip_address("127.0.0.1")
 
 Name = Annotated[str, PlainValidator(values.name)]
@@ -35,7 +36,7 @@ class Section(BaseModel):
     def _empty_is_absent(cls, data: object) -> object:
         if not isinstance(data, dict):
             return {} if data is None else data
-        # An empty value is left for its own parser to refuse where absence would switch a safeguard off.
+        # An empty value is left for its own parser to judge where absence would switch something off.
         return {
             key: {} if value is None and key in _NEVER_EMPTY else value
             for key, value in data.items()
@@ -50,6 +51,7 @@ class OpenFlow(Section):
 
 class SFlow(Section):
     listen: Listen = Address(_LOOPBACK, 6343)
+    allow: Annotated[list[Prefix], OneOrMore] = []
 
 
 class Tls(Section):
@@ -128,7 +130,10 @@ class Chain(Section):
     vlans: list[Vlan] = []
     untagged: bool = True
     tag: VlanId | None = None
-    mtu: Annotated[int, PlainValidator(values.number(1280, 9216))] = 1500
+    mtu: Annotated[int, PlainValidator(values.number(1280, 9216))] = model.Chain.mtu
+    shed: bool = model.Chain.shed
+    max_classes: Annotated[int, PlainValidator(values.number(0, MAX_CLASSES))] = model.Chain.max_classes
+    max_class_rules: Annotated[int, PlainValidator(values.number(0, 65535))] = model.Chain.max_class_rules
 
 
 class File(Section):
@@ -138,6 +143,7 @@ class File(Section):
     state_dir: Text = "/var/lib/rechain"
     switches: dict[Name, Switch] = {}
     links: list[Link] = []
+    allowlist: Annotated[list[Prefix], OneOrMore] = []
     functions: dict[Name, Function] = {}
     chains: dict[Name, Chain] = {}
 

@@ -91,6 +91,8 @@ def read_source(content: bytes) -> Source:
     except yaml.MarkedYAMLError as error:
         cause = ", ".join(part for part in (error.context, error.problem) if part)
         hint = "; indent with spaces, not tabs" if "'\\t'" in cause else ""
+        if "\N{NO-BREAK SPACE}".encode() in content:
+            hint += "; the file has no-break spaces, which YAML does not take for spaces"
         if error.context_mark and error.problem_mark and error.context_mark.line != error.problem_mark.line:
             hint += f" (in what starts on line {error.context_mark.line + 1})"
         raise Unreadable(error.problem_mark.line + 1 if error.problem_mark else 1, f"not YAML: {cause}{hint}") from None

@@ -93,7 +93,13 @@ class RechainApp(OSKenApp):  # type: ignore[misc]
         event.msg.datapath.replied(event.msg.xid, [event.msg])
 
     @set_ev_cls(  # type: ignore[untyped-decorator]
-        [events.EventOFPPortDescStatsReply, events.EventOFPPortStatsReply, events.EventOFPFlowStatsReply]
+        [
+            events.EventOFPPortDescStatsReply,
+            events.EventOFPPortStatsReply,
+            events.EventOFPFlowStatsReply,
+            events.EventOFPMeterFeaturesStatsReply,
+            events.EventOFPMeterConfigStatsReply,
+        ]
     )
     def reply_in_parts(self, event: Any) -> None:
         message = event.msg

@@ -25,6 +25,8 @@ MAX_BUFFERED_BYTES = 32 * 1024 * 1024
 
 _HEADER = struct.Struct("!BBHI")
 _MULTIPART = struct.Struct("!HH")
+_UNPARSED = {ofp.OFPMP_FLOW: parser.OFPFlowStatsReply, ofp.OFPMP_METER_CONFIG: parser.OFPMeterConfigStatsReply}
+_PARTS = (*_UNPARSED, ofp.OFPMP_PORT_DESC, ofp.OFPMP_PORT_STATS, ofp.OFPMP_METER_FEATURES)
 _PARSERS = {
     ofp.OFPT_ERROR: parser.OFPErrorMsg,
     ofp.OFPT_ECHO_REQUEST: parser.OFPEchoRequest,
@@ -98,15 +100,15 @@ class Connection(asyncio.Protocol, ProtocolDesc):  # type: ignore[misc]
         if kind == ofp.OFPT_MULTIPART_REPLY:
             self._reply_bytes += len(raw)
             part, flags = _MULTIPART.unpack_from(raw, _HEADER.size)
-            if part not in (ofp.OFPMP_FLOW, ofp.OFPMP_PORT_DESC, ofp.OFPMP_PORT_STATS):
+            if part not in _PARTS:
                 raise ValueError("a reply that was not asked for")
             if self._reply_bytes > MAX_BUFFERED_BYTES:
                 raise OverflowError("a reply without end")
             if not flags & ofp.OFPMPF_REPLY_MORE:
                 self._reply_bytes = 0
-            if part == ofp.OFPMP_FLOW:
+            if part in _UNPARSED:
                 # Left as bytes for `wire`, which decodes each distinct entry once and not at every audit.
-                message = parser.OFPFlowStatsReply(self, body=[raw[ofp.OFP_MULTIPART_REPLY_SIZE :]], flags=flags)
+                message = _UNPARSED[part](self, body=[raw[ofp.OFP_MULTIPART_REPLY_SIZE :]], flags=flags)
                 message.xid = xid
                 return message
         return _PARSERS[kind].parser(self, ofp.OFP_VERSION, kind, len(raw), xid, raw)
@@ -142,7 +144,8 @@ class Connection(asyncio.Protocol, ProtocolDesc):  # type: ignore[misc]
         await self.request(parser.OFPBarrierRequest(self))
         for message, refusal in zip(messages, self._refusals.values(), strict=True):
             if refusal:
-                raise NotConfirmed(f"the switch refused the rule for {dict(message.match.items())}: {refusal}")
+                what = f"the rule for {dict(message.match.items())}" if hasattr(message, "match") else "a meter"
+                raise NotConfirmed(f"the switch refused {what}: {refusal}")
 
     def replied(self, xid: int, entries: Sequence[Any], *, more: bool = False) -> None:
         if xid in self._waiting:

@@ -1,7 +1,7 @@
 """A connected switch, in the daemon's own terms: ports, counters, frames and rules."""
 
 import asyncio
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from os_ken.ofproto import ofproto_v1_3 as ofp
@@ -67,6 +67,36 @@ class Switch:
 
     async def delete_rules(self, rules: Iterable[Rule]) -> None:
         await self.connection.confirm([self._entries.delete(self.connection, rule) for rule in rules])
+
+    async def count_meters(self) -> int:
+        """How many meters the switch has that can drop by packets a second."""
+        try:
+            features = await self.connection.request(parser.OFPMeterFeaturesStatsRequest(self.connection))
+        except NotConfirmed:
+            return 0
+        return max(
+            (
+                each.max_meter
+                for each in features
+                if each.capabilities & ofp.OFPMF_PKTPS and each.band_types & 1 << ofp.OFPMBT_DROP
+            ),
+            default=0,
+        )
+
+    async def read_meters(self) -> dict[int, int]:
+        """Each meter's rate."""
+        return wire.meter_rates(
+            b"".join(await self.connection.request(parser.OFPMeterConfigStatsRequest(self.connection)))
+        )
+
+    async def write_meters(self, rates_pps: Mapping[int, int | None], held: Collection[int]) -> None:
+        """A rate of None deletes the meter, and with it any rule that still uses it."""
+        await self.connection.confirm(
+            [
+                wire.meter(self.connection, number, rate_pps, held=number in held)
+                for number, rate_pps in rates_pps.items()
+            ]
+        )
 
     def send_frame(self, port: int, frame: bytes) -> None:
         output = [parser.OFPActionOutput(port)]

@@ -15,20 +15,44 @@ _FIELD_TYPES = {field.name: field.type for field in ofp.oxm_types}
 _FIELD_PLACES = {name: place for place, name in enumerate(_FIELD_TYPES)}
 _ENTRY = struct.Struct(ofp.OFP_FLOW_STATS_0_PACK_STR)
 _TYPE_AND_LENGTH = struct.Struct("!HH")
+_METER = struct.Struct(ofp.OFP_METER_CONFIG_PACK_STR)
 _8021Q = 0x8100
+
+# Left unsaid, a meter's burst is a whole second's worth, which would fill the member's queue at every change of rate.
+_BURST_S = 0.004
+_LEAST_BURST = 16
 
 
 def add(datapath: Any, rule: Rule) -> Any:
     """Adding over an entry with the same match and priority replaces it in one step."""
-    actions = [_encode_action(action) for action in rule.actions]
+    instructions = [parser.OFPInstructionMeter(action.value) for action in rule.actions if action.verb is Verb.METER]
+    if actions := [_encode_action(action) for action in rule.actions if action.verb is not Verb.METER]:
+        instructions.append(parser.OFPInstructionActions(ofp.OFPIT_APPLY_ACTIONS, actions))
     return parser.OFPFlowMod(
         datapath,
         cookie=rule.cookie,
         priority=rule.priority,
         flags=ofp.OFPFF_RESET_COUNTS,
         match=_encode_match(rule.match),
-        instructions=[parser.OFPInstructionActions(ofp.OFPIT_APPLY_ACTIONS, actions)] if actions else [],
+        instructions=instructions,
     )
+
+
+def meter(datapath: Any, number: int, rate_pps: int | None, *, held: bool) -> Any:
+    if rate_pps is None:
+        return parser.OFPMeterMod(datapath, ofp.OFPMC_DELETE, 0, number)
+    band = parser.OFPMeterBandDrop(rate_pps, max(_LEAST_BURST, round(rate_pps * _BURST_S)))
+    command = ofp.OFPMC_MODIFY if held else ofp.OFPMC_ADD
+    return parser.OFPMeterMod(datapath, command, ofp.OFPMF_PKTPS | ofp.OFPMF_BURST, number, [band])
+
+
+def meter_rates(body: bytes) -> dict[int, int]:
+    rates, offset = {}, 0
+    while offset + _METER.size <= len(body):
+        length, _, number = _METER.unpack_from(body, offset)
+        rates[number] = int.from_bytes(body[offset : offset + length][_METER.size + 4 : _METER.size + 8])
+        offset += max(length, _METER.size)
+    return rates
 
 
 class EntryReader:
@@ -108,6 +132,8 @@ def _decode(priority: int, cookie: int, expires: bool, rest: bytes) -> tuple[Rul
             actions += tuple(
                 _decode_action(*each) for each in _elements(instruction[ofp.OFP_INSTRUCTION_ACTIONS_SIZE :])
             )
+        elif kind == ofp.OFPIT_METER:
+            actions = (Action(Verb.METER, parser.OFPInstructionMeter.parser(instruction, 0).meter_id), *actions)
         else:
             actions += (Action(Verb.OTHER),)
     return Rule(priority, tuple(sorted(fields.items())), actions, cookie), match

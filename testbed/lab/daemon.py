@@ -54,6 +54,9 @@ class Daemon:
         except LabError as error:
             raise LabError(f"{error}; the daemon said:\n{self.log[-2000:]}") from None
 
+    def wait_sampling(self) -> None:
+        wait_for(lambda: self.chain()["signatures"] == "on", "the switch's sFlow counter records")
+
     @property
     def log(self) -> str:
         return self._host.log("rechain")

@@ -9,6 +9,8 @@ from testbed.waiting import wait_for
 
 BRIDGE = "s1"
 CONTROLLER = "tcp:127.0.0.1:6653"
+COLLECTOR = "127.0.0.1:6343"
+SAMPLING = 64
 
 
 class Switch(Host):
@@ -31,6 +33,17 @@ class Switch(Host):
         self.vsctl("--no-wait", "init")
         self.start_forwarding()
         self.add_bridge(BRIDGE, dpid=1)
+        self.sample(SAMPLING)
+        # Without this, a rule for an IPv6 prefix costs the switch a cache entry for each address outside it.
+        tries = f"--id=@t create flow_table prefixes=nw_src,nw_dst,ipv6_src -- set bridge {BRIDGE} flow_tables=0=@t"
+        self.vsctl("--", *tries.split())
+
+    def sample(self, one_in: int | None) -> None:
+        if one_in is None:
+            self.vsctl("clear", "bridge", BRIDGE, "sflow")
+            return
+        agent = f'agent=127.0.0.1 target="{COLLECTOR}" header=128 sampling={one_in} polling=1'
+        self.vsctl(*f"-- --id=@s create sflow {agent} -- set bridge {BRIDGE} sflow=@s".split())
 
     def start_forwarding(self) -> "subprocess.Popen[bytes]":
         # A real switch does not wait for a core, so this one goes ahead of the load generators.

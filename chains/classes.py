@@ -1,0 +1,184 @@
+"""Keep one chain's classes: find candidates in the samples, admit those that a function drops, and let them lapse.
+
+A wrong guess is harmless to inspection, because a class only ever changes the order of the same functions.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from math import inf, sqrt
+
+from chains.discovery import MIN_SAMPLES, discover
+from chains.estimate import Observation
+from chains.gauge import FLOOD_MIN_PPS, Window
+from chains.headers import PORT_PROTOCOLS
+from chains.model import Chain, Direction, Headers, Order, Prefix
+from chains.samples import Batch, Leg, Samples
+from chains.signature import DST_PORT, IPV4_SHIFT, IS_FRAGMENT, IS_IPV6, PROTOCOL, SRC, SRC_PORT, Signature
+from chains.streams import BUCKETS
+from chains.weighing import Class, Scale, Sorted
+
+# Candidates weighed at once, and how long each has to prove itself.
+MAX_CANDIDATES = 16
+CANDIDATE_S = 3.0
+
+# A class outlives its flood by this long, so that pulses find it in place.
+LAPSE_S = 10.0
+
+# A class that has been quiet for this long when its like appears was left behind by a flood that rotates a field.
+ROTATED_S = 0.1
+
+# "Nearly all": the share of a class that one function must drop before it may be shed, and the most that may be
+# passing when luck is counted against it.
+NEARLY_ALL = 0.9
+SHED_MOST_PASS_SHARE = 0.25
+
+_FAMILY = IS_IPV6.mask | IS_FRAGMENT.mask | PROTOCOL.mask
+
+
+class ClassBook:
+    def __init__(self, chain: Chain, allowlist: Sequence[Prefix]) -> None:
+        self.chain = chain
+        self.samples = Samples()
+        self.samples.is_flood = lambda header: any(header & mask == value for value, mask in self._signatures)
+        self.classes: list[Class] = []
+        """The narrowest first: a packet belongs to the first that matches."""
+        self.rest = Class(Signature(), -inf, -inf)
+        self._exempt = [Signature.of(Headers(src=prefix), prefix.version) for prefix in allowlist]
+        self._candidates: list[Class] = []
+        self._signatures: list[Signature] = []
+        self._updated_s = -inf
+        self._batches: Mapping[Leg, Batch] = {}
+
+    def keep(self, classes: Iterable[Class]) -> None:
+        self.classes = sorted(classes, key=lambda each: (not each.signature.fragment, -each.signature.mask.bit_count()))
+        self._signatures = [each.signature for each in self.classes]
+
+    def sheddable(self, each: Class) -> bool:
+        name = each.dropper
+        if not self.chain.shed or name is None or each.has_users or each.drops[name] < NEARLY_ALL:
+            return False
+        evidence = each.evidence[name]
+        if evidence.seen >= 1 and self.samples.may_have_users(each.signature):
+            return False
+        # Once shed or paused, a class shows too little to prove itself anew. Evidence against it still counts.
+        return each.over_limit_s > -inf or evidence.most_pass_share <= SHED_MOST_PASS_SHARE
+
+    def sampled_pps(self, name: str) -> float:
+        """The least that the last window's samples say was sent towards a function."""
+        shed_pps = sum(
+            each.rate_pps * (1 - each.admitted_share)
+            for each in self.classes
+            if each.route and each.route[0][0][0] == name
+        )
+        batches = [batch for leg, batch in self._batches.items() if leg[1] == name]
+        least = sum((len(each.headers) - 2.5 * sqrt(len(each.headers))) * each.each_pps for each in batches)
+        return max(0.0, least - shed_pps)
+
+    def update(self, observations: Mapping[str, Observation], window: Window, order: Order) -> None:
+        now_s, elapsed_s = window.end_s, min(window.end_s - self._updated_s, window.end_s - window.start_s)
+        self._updated_s = now_s
+        readings = [seen.readings[Direction.INBOUND] for seen in observations.values()]
+        troubled = any(each.overloaded or each.offered_pps - each.passed_pps >= FLOOD_MIN_PPS for each in readings)
+        if not troubled and not self.classes:
+            self._candidates, self._batches = [], {}
+            return
+        self._batches = self.samples.window(window.start_s, now_s)
+        groups = self._sort()
+        scale = Scale(self._batches, groups, observations, window, elapsed_s, self.samples.one_in)
+        for each, legs in groups.items():
+            scale.weigh(each, legs, each, order)
+            each.split_by = each.split_by if len(each.route) > 1 else _split_field(each.signature, _at_edge(legs))
+        if troubled:
+            self._propose(groups, now_s)
+        self._try_candidates(groups, scale, order, now_s)
+        self.keep(each for each in self.classes if now_s - each.flooding_s < LAPSE_S)
+
+    def _sort(self) -> dict[Class, Sorted]:
+        groups: dict[Class, dict[Leg, Sequence[int]]] = {each: {} for each in (*self.classes, self.rest)}
+        for leg, batch in self._batches.items():
+            left, exempt = batch.headers, []
+            for value, mask in self._exempt:
+                exempt += [header for header in left if header & mask == value]
+                left = [header for header in left if header & mask != value]
+            for each, (value, mask) in zip(self.classes, self._signatures, strict=True):
+                if members := [header for header in left if header & mask == value]:
+                    groups[each][leg] = members
+                    left = [header for header in left if header & mask != value]
+            groups[self.rest][leg] = [*left, *exempt]
+        return dict(groups)
+
+    def _propose(self, groups: Mapping[Class, Sorted], now_s: float) -> None:
+        for parent, legs in groups.items():
+            if parent is not self.rest and self.sheddable(parent):
+                continue
+            headers = _at_edge(legs)
+            for value, mask in self._exempt:
+                headers = [header for header in headers if header & mask != value]
+            for signature, samples in discover(headers, lambda each: self.samples.has_users(each, now_s)):
+                known = [each.signature for each in (*self.classes, *self._candidates)]
+                narrower = parent is self.rest or (
+                    parent.signature.covers(signature) and (samples < 0.8 * len(headers) or parent.has_users)
+                )
+                if narrower and signature not in known and len(self._candidates) < MAX_CANDIDATES:
+                    self._candidates.append(Class(signature, now_s, -inf, self.samples.has_users(signature, now_s)))
+
+    def _try_candidates(self, groups: Mapping[Class, Sorted], scale: Scale, order: Order, now_s: float) -> None:
+        waiting, made = [], False
+        for each in self._candidates:
+            value, mask = each.signature
+            parent = next((other for other in groups if other.signature.covers(each.signature)), self.rest)
+            legs = {
+                leg: [header for header in headers if header & mask == value] for leg, headers in groups[parent].items()
+            }
+            scale.weigh(each, legs, parent, order)
+            alike = parent is not self.rest and each.dropper in (None, parent.dropper)
+            if len(_at_edge(legs)) < MIN_SAMPLES / 2:
+                continue
+            if each.flooding_s == now_s and (not alike or (each.dropper and parent.has_users and not each.has_users)):
+                if not any(other.signature.covers(each.signature) for other in self.classes if other not in groups):
+                    self._admit(each, now_s)
+                    made = True
+            elif now_s - each.seen_s < CANDIDATE_S:
+                waiting.append(each)
+        self._candidates = waiting
+        if made:
+            self.keep(
+                sorted(self.classes, key=lambda each: (-each.flooding_s, -each.steady_pps))[: self.chain.max_classes]
+            )
+
+    def _admit(self, new: Class, now_s: float) -> None:
+        self.samples.forget_onset(new.signature, new.seen_s)
+        for old in self.classes:
+            related = (
+                new.dropper
+                and old.dropper == new.dropper
+                and (old.signature.value ^ new.signature.value) & _FAMILY == 0
+            )
+            if (
+                related
+                and old.signature.mask & _FAMILY == new.signature.mask & _FAMILY
+                and now_s - old.flooding_s >= ROTATED_S
+            ):
+                wider = new.signature.joined(old.signature)
+                if not self.samples.has_users(wider, old.seen_s):
+                    new.signature, new.over_limit_s = wider, max(new.over_limit_s, old.over_limit_s)
+        absorbed = [old for old in self.classes if new.signature.covers(old.signature) and old.dropper == new.dropper]
+        kept = [
+            old for old in self.classes if old.signature != new.signature and (old not in absorbed or new.has_users)
+        ]
+        self.keep([*kept, new])
+
+
+def _at_edge(legs: Sorted) -> list[int]:
+    return [header for leg, headers in legs.items() if leg[0] is None for header in headers]
+
+
+def _split_field(signature: Signature, headers: Sequence[int]) -> str | None:
+    """The OpenFlow field whose low bits deal the class most evenly, if any does."""
+    version, protocol = signature.version, signature.fixed(PROTOCOL)
+    shifts = {f"ipv{version}_src": SRC.shift + (IPV4_SHIFT if version == 4 else 0)}
+    if protocol in PORT_PROTOCOLS and not signature.fragment:
+        shifts |= {f"{PORT_PROTOCOLS[protocol]}_src": SRC_PORT.shift, f"{PORT_PROTOCOLS[protocol]}_dst": DST_PORT.shift}
+    for name, shift in shifts.items():
+        if len({header >> shift & BUCKETS - 1 for header in headers}) >= min(0.85 * BUCKETS, max(len(headers) / 3, 6)):
+            return name
+    return None

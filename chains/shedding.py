@@ -1,0 +1,75 @@
+"""Hold floods to the capacity that users leave spare. The loss was happening anyway; this chooses where it falls.
+
+Each function has a budget: the utilisation, by its learned costs, that it may be filled to. Heartbeats correct it, down
+quickly while they show overload and up slowly while they do not.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from math import inf
+
+from chains.capacity import Costs
+from chains.estimate import Observation
+from chains.streams import Stream, reach, total_work, work
+
+# A function is filled to this at first, which leaves room for its queue to drain and for users' bursts.
+FILL = 0.8
+
+# Each cut is given time to show before the next. Growth is slow, since going over costs users and going under does not.
+CUT = 0.85
+CUT_EVERY_S = 0.25
+RECOVERY_PER_S = 0.2
+PROBING_PER_S = 0.01
+LEAST_FILL = 0.1
+
+# A meter never goes below this, so that the function goes on showing that it drops the class.
+LEAST_RATE_PPS = 500.0
+
+# A class is held back only for the sake of functions that see at least this share of it.
+MIN_REACH = 0.3
+
+
+@dataclass(frozen=True)
+class Budget:
+    fill: float = FILL
+    time_s: float = -inf
+    cut_s: float = -inf
+    delay_s: float = 0.0
+
+    def after(self, seen: Observation, now_s: float) -> "Budget":
+        """One step of feedback, while a meter is holding traffic to this budget."""
+        delay_s = max(reading.delay_s for reading in seen.readings.values())
+        if self.time_s == -inf:
+            return Budget(self.fill, now_s, now_s, delay_s)
+        if not seen.overloaded:
+            growth = RECOVERY_PER_S if self.fill < FILL else PROBING_PER_S
+            return replace(self, fill=self.fill + growth * (now_s - self.time_s), time_s=now_s, delay_s=delay_s)
+        if now_s - self.cut_s < CUT_EVERY_S:
+            return replace(self, time_s=now_s)
+        draining = delay_s < self.delay_s * CUT
+        return Budget(self.fill if draining else max(LEAST_FILL, min(self.fill * CUT, FILL)), now_s, now_s, delay_s)
+
+
+def burdened(stream: Stream) -> list[str]:
+    return [name for name, share in reach(stream.route, stream.drops).items() if share >= MIN_REACH]
+
+
+def limits_pps(
+    floods: Sequence[Stream], others: Sequence[Stream], costs: Mapping[str, Costs], fills: Mapping[str, float]
+) -> list[float]:
+    """A fair share of the spare capacity for each flood, or infinity where no function in `fills` sees it."""
+    used = total_work(others, costs)
+    spare = {name: fill - used[name] for name, fill in fills.items()}
+    units = []
+    for flood in floods:
+        unit = work(replace(flood, rate_pps=1.0), costs)
+        units.append({name: unit[name] for name in burdened(flood) if name in spare})
+    waiting = {name: sum(unit.get(name, 0.0) for unit in units) for name in spare}
+    limits = [inf] * len(floods)
+    # The smallest first, so that what they leave unused goes to the larger.
+    for at in sorted(range(len(floods)), key=lambda at: floods[at].rate_pps):
+        limits[at] = max(LEAST_RATE_PPS, min((spare[name] / waiting[name] for name in units[at]), default=inf))
+        for name, unit_s in units[at].items():
+            spare[name] -= unit_s * min(limits[at], floods[at].rate_pps)
+            waiting[name] -= unit_s
+    return limits

@@ -1,0 +1,206 @@
+"""Plan all of one switch's chains, in rising strength: order, signatures, split, shed."""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
+from math import inf
+from statistics import median
+
+from chains.capacity import Costs
+from chains.class_rules import rule_count
+from chains.classes import ClassBook
+from chains.decisions import Decision, class_change, class_seen, relief
+from chains.estimate import Demand, Estimate, Observation, estimate
+from chains.gauge import FLOOD_MIN_PPS, Window
+from chains.governor import Governor
+from chains.model import Chain, Direction, Topology
+from chains.orders import permitted_orders
+from chains.plan import ClassPlan
+from chains.planner import BUSY, TIE, Cause
+from chains.routing import Mixed, droppers, rerouted, soonest, split
+from chains.shedding import Budget, burdened, limits_pps
+from chains.streams import Route, Stream, reach, total_work, whole
+from chains.weighing import Class
+
+# A split is reconsidered no sooner than its effect can be measured.
+SPLIT_EVERY_S = 0.4
+
+# A function that was never overloaded is taken to carry this much more than it has, or as much as its peers.
+UNKNOWN_HEADROOM = 1.25
+
+# A meter stays on this long after its class last reached it.
+RELEASE_S = 3.0
+
+Portions = Callable[[Chain], Mapping[tuple[str, Direction], float]]
+
+
+class Strategy:
+    def __init__(self, topology: Topology, governors: Mapping[str, Governor], *, has_meters: bool) -> None:
+        self._governors, self.has_meters = governors, has_meters
+        self.books = {name: ClassBook(each.chain, topology.allowlist) for name, each in governors.items()}
+        self.held_fragments: Collection[str] = ()
+        """The chains whose fragments keep to the configured order."""
+        self._estimates: dict[str, Estimate] = {}
+        self._budgets: dict[str, Budget] = {}
+        self._split_s = -inf
+        self._observations: Mapping[str, Observation] = {}
+
+    def class_plans(self, name: str) -> tuple[ClassPlan, ...]:
+        if self._governors[name].pinned:
+            return ()
+        book = self.books[name]
+        room = book.chain.max_class_rules // (len(book.chain.arrivals) * max(1, len(book.chain.match)))
+        plans = {}
+        for each in sorted(book.classes, key=lambda each: each.seen_s):
+            plan = ClassPlan(each.signature, each.route, each.split_by if len(each.route) > 1 else None)
+            if each.route and (needed := rule_count(plan)) <= room:
+                plans[each], room = plan, room - needed
+        return tuple(plans[each] for each in book.classes if each in plans)
+
+    def step(
+        self, observations: Mapping[str, Observation], window: Window, portions: Portions, settled: Collection[str]
+    ) -> None:
+        """`settled` names the chains whose routes have not changed in the window."""
+        self._observations, now_s = observations, window.end_s
+        before = {
+            name: {each: (each.route, each.limit_pps) for each in book.classes} for name, book in self.books.items()
+        }
+        for name, book in self.books.items():
+            governor = self._governors[name]
+            if governor.pinned or not book.chain.max_classes:
+                book.keep(())
+            else:
+                book.update({each: observations[each] for each in book.chain.functions}, window, governor.order)
+        if any(before.values()) or any(book.classes for book in self.books.values()):
+            costs = self._costs()
+            self._route(costs, now_s)
+            self._shed(costs, now_s)
+            for name, book in self.books.items():
+                self._record(book, before[name], costs, now_s)
+        for name, book in self.books.items():
+            governor = self._governors[name]
+            if any(each.route for each in book.classes):
+                self._estimates[name] = self._as_if_one_order(book)
+            elif name in settled:
+                self._estimates[name] = estimate(
+                    governor.order, observations, portions(book.chain), self._estimates.get(name)
+                )
+            else:
+                continue
+            governor.consider(self._estimates[name], now_s)
+
+    def _costs(self) -> dict[str, Costs]:
+        known = {name: costs for name, seen in self._observations.items() if (costs := seen.capacity.costs)}
+        peers_pps = median(1 / costs.pass_s for costs in known.values()) if known else 0.0
+        return {
+            name: known.get(name)
+            or Costs.flat(max(peers_pps, UNKNOWN_HEADROOM * seen.capacity.proven_pps, FLOOD_MIN_PPS))
+            for name, seen in self._observations.items()
+        }
+
+    def _streams(self, leaving_out: Collection[Class] = ()) -> list[Stream]:
+        """All traffic as it is routed and metered now."""
+        streams = [
+            Stream(seen.readings[Direction.OUTBOUND].offered_pps, whole((name,)))
+            for name, seen in self._observations.items()
+        ]
+        for name, book in self.books.items():
+            for each in (*book.classes, book.rest):
+                if each not in leaving_out:
+                    stream = each.stream(self._governors[name].order)
+                    streams.append(replace(stream, rate_pps=min(stream.rate_pps, each.limit_pps or inf)))
+        return streams
+
+    def _route(self, costs: Mapping[str, Costs], now_s: float) -> None:
+        mixed: dict[Class, Mixed] = {}
+        for name, book in self.books.items():
+            for each in book.classes:
+                held = each.signature.fragment and name in self.held_fragments
+                orders = (book.chain.functions,) if held else permitted_orders(book.chain)
+                if each.dropper and (route := whole(soonest(orders, each.dropper))) != each.route:
+                    each.route, each.routed_s = route, now_s
+                elif len(droppers(each.drops)) > 1 and each.steady_pps >= FLOOD_MIN_PPS:
+                    mixed[each] = Mixed(each.stream(self._governors[name].order), orders, each.split_by is not None)
+        if not mixed or now_s - self._split_s < SPLIT_EVERY_S:
+            return
+        now = total_work(self._streams(), costs)
+        if not any(seen.capacity.costs and now[name] > BUSY for name, seen in self._observations.items()):
+            return
+        self._split_s, fixed = now_s, self._streams(mixed)
+        routes = split(list(mixed.values()), fixed, costs)
+        then = total_work(fixed + rerouted(list(mixed.values()), routes), costs)
+        if max(then.values()) < max(now.values()) * (1 - TIE):
+            for each, route in zip(mixed, routes, strict=True):
+                if route != each.route:
+                    each.route, each.routed_s = route, now_s
+
+    def _shed(self, costs: Mapping[str, Costs], now_s: float) -> None:
+        floods = {}
+        for name, book in self.books.items():
+            for each in book.classes:
+                if self.has_meters and each.route and book.sheddable(each):
+                    floods[each] = each.stream(self._governors[name].order)
+                else:
+                    each.limit_pps, each.over_limit_s = None, -inf
+        others = self._streams(floods)
+        demand = total_work([*others, *floods.values()], costs)
+        holding = {name for each, stream in floods.items() if each.limit_pps for name in burdened(stream)}
+        budgets = {}
+        for name, seen in self._observations.items():
+            if name in holding and name in self._budgets:
+                budgets[name] = (
+                    self._budgets[name].after(seen, now_s)
+                    if demand[name] > self._budgets[name].fill
+                    else self._budgets[name]
+                )
+            elif seen.capacity.costs and demand[name] > 1 + (0 if seen.lost_pps > TIE * seen.offered_pps else UNKNOWN_HEADROOM - 1):
+                budgets[name] = Budget()
+        self._budgets = budgets
+        fills = {name: budget.fill for name, budget in budgets.items()}
+        for each, limit_pps in zip(floods, limits_pps(list(floods.values()), others, costs, fills), strict=True):
+            if each.steady_pps > limit_pps:
+                each.over_limit_s = now_s
+            if now_s - each.over_limit_s >= RELEASE_S or limit_pps == inf:
+                each.limit_pps = None
+            elif each.over_limit_s == now_s and abs(limit_pps - (each.limit_pps or 0)) > TIE * limit_pps:
+                each.limit_pps = limit_pps
+
+    def _as_if_one_order(self, book: ClassBook) -> Estimate:
+        """The chain as it would be with no classes. The order then stays the best one for a flood that slips out."""
+        order = self._governors[book.chain.name].order
+        streams = [each.stream(order) for each in (*book.classes, book.rest)]
+        demands = {}
+        for name in order:
+            seen = self._observations[name]
+            flood_pps = sum(each.rate_pps * each.drops.get(name, 0.0) for each in streams)
+            load_pps = sum(each.rate_pps * reach(whole(order), each.drops)[name] for each in streams)
+            floods = {Direction.INBOUND: flood_pps if flood_pps >= FLOOD_MIN_PPS else 0.0, Direction.OUTBOUND: 0.0}
+            load_pps += seen.readings[Direction.OUTBOUND].offered_pps
+            demands[name] = Demand(load_pps, floods, proven_pps=seen.capacity.proven_pps)
+        return Estimate(order, demands)
+
+    def _record(
+        self,
+        book: ClassBook,
+        before: Mapping[Class, tuple[Route, float | None]],
+        costs: Mapping[str, Costs],
+        now_s: float,
+    ) -> None:
+        governor = self._governors[book.chain.name]
+        loads_pps = {name: round(self._observations[name].offered_pps) for name in book.chain.functions}
+        governor.journal.judge_classes(loads_pps, costs, now_s)
+        for each in dict.fromkeys([*before, *book.classes]):
+            was = before.get(each, ((), None))
+            if not (change := class_change(each, *was, lapsed=each not in book.classes)):
+                continue
+            others = self._streams([each])
+            old = Stream(min(each.steady_pps, was[1] or inf), was[0] or whole(governor.order), each.drops)
+            gain = relief(total_work([*others, old], costs), total_work(self._streams(), costs))
+            governor.journal.add(
+                Decision(
+                    now_s,
+                    *change,
+                    class_seen(each),
+                    None if change[0] in (Cause.RELEASE, Cause.LAPSE) else gain,
+                    loads_pps,
+                )
+            )

@@ -1,0 +1,53 @@
+"""A stream is traffic that shares one route. This is the model that routing, shedding and `rechain plan` share."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+from chains.capacity import Costs
+from chains.model import Order
+
+# A split deals a class into this many buckets, by the low bits of a header field.
+BUCKETS = 16
+
+Route = tuple[tuple[Order, int], ...]
+"""Orders, each with its number of buckets."""
+
+
+def whole(order: Order) -> Route:
+    return ((order, BUCKETS),)
+
+
+@dataclass(frozen=True)
+class Stream:
+    rate_pps: float
+    route: Route
+    drops: Mapping[str, float] = field(default_factory=dict)
+    """The share of the whole stream that each function drops by verdict. No two functions drop the same packet."""
+
+
+def reach(route: Route, drops: Mapping[str, float]) -> dict[str, float]:
+    """The share of a stream that gets as far as each function."""
+    shares = dict.fromkeys(route[0][0], 0.0)
+    for order, buckets in route:
+        left = 1.0
+        for name in order:
+            shares[name] += max(left, drops.get(name, 0.0)) * buckets / BUCKETS
+            left -= drops.get(name, 0.0)
+    return shares
+
+
+def work(stream: Stream, costs: Mapping[str, Costs]) -> dict[str, float]:
+    """The stream's part in each function's utilisation."""
+    utilisations = {}
+    for name, share in reach(stream.route, stream.drops).items():
+        dropped = stream.drops.get(name, 0.0)
+        utilisations[name] = stream.rate_pps * costs[name].utilisation(share - dropped, dropped)
+    return utilisations
+
+
+def total_work(streams: Iterable[Stream], costs: Mapping[str, Costs]) -> dict[str, float]:
+    totals = dict.fromkeys(costs, 0.0)
+    for stream in streams:
+        for name, utilisation in work(stream, costs).items():
+            totals[name] += utilisation
+    return totals

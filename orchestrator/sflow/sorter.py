@@ -1,0 +1,37 @@
+"""Hand each sample of inbound traffic to its chain, with the leg of the way that it was taken on."""
+
+from collections.abc import Mapping
+
+from chains.classes import ClassBook
+from chains.headers import versions
+from chains.labels import Labels
+from chains.model import Port, Topology
+from chains.samples import Leg, Samples
+from chains.signature import Signature
+
+
+class SampleSorter:
+    def __init__(
+        self, topology: Topology, switch: str, labels: Mapping[str, Labels], books: Mapping[str, ClassBook]
+    ) -> None:
+        self._legs: dict[tuple[Port, Port, int], list[tuple[int, int, Samples, Leg]]] = {}
+        # Where chains share an edge and a first function, only their matches tell whose a frame is.
+        for chain in sorted(topology.chains_on(switch), key=lambda chain: not chain.match):
+            instances = {name: topology.functions[name].instance for name in chain.functions}
+            sources = {None: chain.outside} | {name: each.inside for name, each in instances.items()}
+            targets = {None: chain.inside} | {name: each.outside for name, each in instances.items()}
+            claims = [Signature.of(each, version) for each in chain.match for version in versions(each)]
+            for source, came in sources.items():
+                for arrival in chain.arrivals:
+                    vlan_id = labels[chain.name].vlan_id(arrival) if source or arrival else 0
+                    for target, went in targets.items():
+                        self._legs.setdefault((came, went, vlan_id), []).extend(
+                            (*claim, books[chain.name].samples, (source, target))
+                            for claim in (claims if claims and source is None else [Signature()])
+                        )
+
+    def add(self, came: Port, went: Port, vlan_id: int, header: int, one_in: int, now_s: float) -> None:
+        for value, mask, samples, leg in self._legs.get((came, went, vlan_id), ()):
+            if header & mask == value:
+                samples.add(leg, header, one_in, now_s)
+                return
