@@ -86,7 +86,8 @@ class ClassBook:
         scale = Scale(self._batches, groups, observations, window, elapsed_s, self.samples.one_in)
         for each, legs in groups.items():
             scale.weigh(each, legs, each, order)
-            each.split_by = each.split_by if len(each.route) > 1 else _split_field(each.signature, _at_edge(legs))
+            if each.dropper is None and len(each.route) <= 1 and each is not self.rest:
+                each.split_by = _split_field(each.signature, _at_edge(legs))
         if troubled:
             self._propose(groups, now_s)
         self._try_candidates(groups, scale, order, now_s)

@@ -10,7 +10,7 @@ from chains.gauge import FLOOD_MIN_PPS
 from chains.model import Order
 from chains.planner import Cause
 from chains.routing import droppers
-from chains.streams import BUCKETS, Route
+from chains.streams import Route, route_words
 from chains.weighing import Class
 
 DECISIONS_KEPT = 50
@@ -78,9 +78,7 @@ def class_change(each: Class, route: Route, limit_pps: float | None, *, lapsed: 
     """What has changed about a class that had this route and limit. A meter's rate moves without record."""
     if lapsed:
         return (Cause.LAPSE, f"{each.signature} is no longer a class") if route else None
-    routed = " and ".join(
-        f"{'' if buckets == BUCKETS else f'{buckets}/{BUCKETS} '}by {', '.join(order)}" for order, buckets in each.route
-    )
+    routed = route_words(each.route)
     if each.limit_pps and not limit_pps:
         return Cause.SHED, f"{each.signature} goes {routed}, held to {each.limit_pps / 1000:.1f} kpps"
     if each.route != route:

@@ -40,6 +40,10 @@ class Observation:
         return sum(each.handled_pps * each.drop_share for each in self.readings.values() if each.least_drop_share > 0)
 
     @property
+    def delay_s(self) -> float:
+        return max(reading.delay_s for reading in self.readings.values())
+
+    @property
     def lost_pps(self) -> float:
         """To overload."""
         return sum(each.offered_pps * (1 - each.served_share) for each in self.readings.values())

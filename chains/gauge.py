@@ -22,6 +22,7 @@ FLOOD_MIN_PPS = 400.0
 STANDING_INTERVAL_S = 0.1
 STANDING_QUEUE_S = 0.004
 SHORT_QUEUE_S = 0.0005
+FEW_BEATS = 3
 MANY_BEATS = 12
 
 # One lost heartbeat is an accident; overload loses several, and a clear share.
@@ -119,13 +120,14 @@ class Gauge:
         first, last = beats[0], beats[-1]
         asked = last.number - first.number
         lost = asked - (len(beats) - 1)
-        delays_s = [beat.delay_s for beat in beats if beat.back_s >= last.back_s - STANDING_INTERVAL_S]
+        recent = sum(beat.back_s >= last.back_s - STANDING_INTERVAL_S for beat in beats)
+        delays_s = [beat.delay_s for beat in beats[-max(recent, FEW_BEATS) :]]
         idle_s = self._idle_delay_s + control_delay_s
         standing_s = idle_s + (SHORT_QUEUE_S if len(delays_s) >= MANY_BEATS or counted < 1 else STANDING_QUEUE_S)
         lossy = lost >= (1 if counted < 1 else max(MIN_LOST_BEATS, MIN_LOST_SHARE * asked))
         plausible = sent_pps / counted >= PLAUSIBLE_LOAD * proven_pps if loaded else False
         overloaded = (loaded and min(delays_s) > standing_s) or (lossy and plausible)
-        doubtful = loaded and (counted < 1 or min(delays_s) > idle_s + SHORT_QUEUE_S)
+        doubtful = loaded and (counted < 1 or lost > 0 or min(beat.delay_s for beat in beats) > idle_s + SHORT_QUEUE_S)
         if not overloaded:
             counted = 1.0
 
@@ -161,7 +163,9 @@ class Gauge:
         return went_in, got_in, self._returned.between(beats[0].back_s, beats[-1].back_s)
 
     def _flat_out_pps(self, beats: Sequence[Beat], standing_s: float, counted: float, dropping: bool) -> float | None:
-        troubled = [at for at, (a, b) in enumerate(pairwise(beats)) if a.delay_s > standing_s or b.number > a.number + 1]
+        troubled = [
+            at for at, (a, b) in enumerate(pairwise(beats)) if a.delay_s > standing_s or b.number > a.number + 1
+        ]
         beats = beats[troubled[0] : troubled[-1] + 1] if troubled else beats[:1]
         span_s = beats[-1].back_s - beats[0].back_s
         if span_s < STEADY_S:

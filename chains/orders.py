@@ -21,7 +21,11 @@ def objection(chain: Chain, order: Sequence[str]) -> str | None:
     return None
 
 
-@lru_cache(maxsize=1024)
 def permitted_orders(chain: Chain) -> tuple[Order, ...]:
-    """Every permitted order, the configured one first, so that ties fall towards it."""
-    return tuple(order for order in permutations(chain.functions) if objection(chain, order) is None)
+    return orders_of(chain.functions, chain.before)
+
+
+@lru_cache(maxsize=1024)
+def orders_of(functions: Order, before: tuple[tuple[str, str], ...]) -> tuple[Order, ...]:
+    """Every permitted order, the given one first, so that ties fall towards it."""
+    return tuple(order for order in permutations(functions) if all(order.index(a) < order.index(b) for a, b in before))

@@ -6,7 +6,7 @@ quickly while they show overload and up slowly while they do not.
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from math import inf
+from math import exp, inf, sqrt
 
 from chains.capacity import Costs
 from chains.estimate import Observation
@@ -22,6 +22,12 @@ RECOVERY_PER_S = 0.2
 PROBING_PER_S = 0.01
 LEAST_FILL = 0.1
 
+# A software switch spends far more on a packet that it forwards than on one that a meter drops. When it is losing
+# packets itself, users' among them, the budgets are cut by this much, and only grow slowly from then on.
+STRAINED_CUT = 0.35
+STRAIN_MEMORY_S = 0.4
+STRAIN_SHARE = 0.03
+
 # A meter never goes below this, so that the function goes on showing that it drops the class.
 LEAST_RATE_PPS = 500.0
 
@@ -30,24 +36,43 @@ MIN_REACH = 0.3
 
 
 @dataclass(frozen=True)
-class Budget:
-    fill: float = FILL
-    time_s: float = -inf
-    cut_s: float = -inf
-    delay_s: float = 0.0
+class Strain:
+    """Packets that an edge port counts and the switch never gets to: they are missing from its samples."""
 
-    def after(self, seen: Observation, now_s: float) -> "Budget":
+    missing_pps: float = 0.0
+    time_s: float = -inf
+    strained: bool = False
+
+    def after(self, counted_pps: float, sampled_pps: float, one_in: int, now_s: float) -> "Strain":
+        keep = exp(-min(now_s - self.time_s, STRAIN_MEMORY_S / 4) / STRAIN_MEMORY_S)
+        missing_pps = self.missing_pps * keep + (counted_pps - sampled_pps) * (1 - keep)
+        noise_pps = 3 * sqrt(counted_pps * one_in / (2 * STRAIN_MEMORY_S))
+        return Strain(missing_pps, now_s, missing_pps > STRAIN_SHARE * counted_pps + noise_pps)
+
+
+@dataclass(frozen=True)
+class Budget:
+    fill: float
+    time_s: float
+    cut_s: float
+    delay_s: float
+    strained: bool
+
+    @classmethod
+    def first(cls, seen: Observation, now_s: float, *, strained: bool) -> "Budget":
+        return cls(FILL * (STRAINED_CUT if strained else 1), now_s, now_s, seen.delay_s, strained)
+
+    def after(self, seen: Observation, now_s: float, *, strained: bool) -> "Budget":
         """One step of feedback, while a meter is holding traffic to this budget."""
-        delay_s = max(reading.delay_s for reading in seen.readings.values())
-        if self.time_s == -inf:
-            return Budget(self.fill, now_s, now_s, delay_s)
-        if not seen.overloaded:
-            growth = RECOVERY_PER_S if self.fill < FILL else PROBING_PER_S
-            return replace(self, fill=self.fill + growth * (now_s - self.time_s), time_s=now_s, delay_s=delay_s)
+        if not seen.overloaded and not strained:
+            growth = RECOVERY_PER_S if self.fill < FILL and not self.strained else PROBING_PER_S
+            fill = self.fill + growth * min(now_s - self.time_s, CUT_EVERY_S)
+            return replace(self, fill=fill, time_s=now_s, delay_s=seen.delay_s)
         if now_s - self.cut_s < CUT_EVERY_S:
             return replace(self, time_s=now_s)
-        draining = delay_s < self.delay_s * CUT
-        return Budget(self.fill if draining else max(LEAST_FILL, min(self.fill * CUT, FILL)), now_s, now_s, delay_s)
+        draining = seen.delay_s < self.delay_s * CUT
+        fill = self.fill * STRAINED_CUT if strained else self.fill if draining else min(self.fill * CUT, FILL)
+        return Budget(max(LEAST_FILL, fill), now_s, now_s, seen.delay_s, self.strained or strained)
 
 
 def burdened(stream: Stream) -> list[str]:

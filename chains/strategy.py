@@ -17,7 +17,7 @@ from chains.orders import permitted_orders
 from chains.plan import ClassPlan
 from chains.planner import BUSY, TIE, Cause
 from chains.routing import Mixed, droppers, rerouted, soonest, split
-from chains.shedding import Budget, burdened, limits_pps
+from chains.shedding import Budget, Strain, burdened, limits_pps
 from chains.streams import Route, Stream, reach, total_work, whole
 from chains.weighing import Class
 
@@ -42,6 +42,7 @@ class Strategy:
         self._estimates: dict[str, Estimate] = {}
         self._budgets: dict[str, Budget] = {}
         self._split_s = -inf
+        self._strain = Strain()
         self._observations: Mapping[str, Observation] = {}
 
     def class_plans(self, name: str) -> tuple[ClassPlan, ...]:
@@ -57,9 +58,14 @@ class Strategy:
         return tuple(plans[each] for each in book.classes if each in plans)
 
     def step(
-        self, observations: Mapping[str, Observation], window: Window, portions: Portions, settled: Collection[str]
+        self,
+        observations: Mapping[str, Observation],
+        window: Window,
+        entering_pps: float,
+        portions: Portions,
+        settled: Collection[str],
     ) -> None:
-        """`settled` names the chains whose routes have not changed in the window."""
+        """`entering_pps` is counted at the outside edges. `settled` names the chains whose routes have not changed in the window."""
         self._observations, now_s = observations, window.end_s
         before = {
             name: {each: (each.route, each.limit_pps) for each in book.classes} for name, book in self.books.items()
@@ -71,6 +77,9 @@ class Strategy:
             else:
                 book.update({each: observations[each] for each in book.chain.functions}, window, governor.order)
         if any(before.values()) or any(book.classes for book in self.books.values()):
+            sampled_pps = sum(each.rate_pps for book in self.books.values() for each in (*book.classes, book.rest))
+            one_in = max(book.samples.one_in for book in self.books.values())
+            self._strain = self._strain.after(entering_pps, sampled_pps, one_in, now_s)
             costs = self._costs()
             self._route(costs, now_s)
             self._shed(costs, now_s)
@@ -144,16 +153,15 @@ class Strategy:
         others = self._streams(floods)
         demand = total_work([*others, *floods.values()], costs)
         holding = {name for each, stream in floods.items() if each.limit_pps for name in burdened(stream)}
-        budgets = {}
+        budgets, strained = {}, self._strain.strained
         for name, seen in self._observations.items():
             if name in holding and name in self._budgets:
-                budgets[name] = (
-                    self._budgets[name].after(seen, now_s)
-                    if demand[name] > self._budgets[name].fill
-                    else self._budgets[name]
-                )
-            elif seen.capacity.costs and demand[name] > 1 + (0 if seen.lost_pps > TIE * seen.offered_pps else UNKNOWN_HEADROOM - 1):
-                budgets[name] = Budget()
+                budget = self._budgets[name]
+                budgets[name] = budget.after(seen, now_s, strained=strained) if demand[name] > budget.fill else budget
+            elif seen.capacity.costs and demand[name] > 1 + (
+                0 if seen.lost_pps > TIE * seen.offered_pps else UNKNOWN_HEADROOM - 1
+            ):
+                budgets[name] = Budget.first(seen, now_s, strained=strained)
         self._budgets = budgets
         fills = {name: budget.fill for name, budget in budgets.items()}
         for each, limit_pps in zip(floods, limits_pps(list(floods.values()), others, costs, fills), strict=True):

@@ -51,3 +51,9 @@ def total_work(streams: Iterable[Stream], costs: Mapping[str, Costs]) -> dict[st
         for name, utilisation in work(stream, costs).items():
             totals[name] += utilisation
     return totals
+
+
+def route_words(route: Route) -> str:
+    return " and ".join(
+        f"{'' if buckets == BUCKETS else f'{buckets}/{BUCKETS} '}by {', '.join(order)}" for order, buckets in route
+    )

@@ -98,6 +98,17 @@ def trace(
     print("\n".join(trace_lines(topology, port, packet, vlan or (), names)))
 
 
+@app.command()
+def plan(
+    mix: Annotated[Path, typer.Argument(metavar="MIX", help="A YAML file of capacities, users and floods.")],
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object and no table.")] = False,
+) -> None:
+    """Run the planner offline: what each of its steps would make of a described attack."""
+    from orchestrator.planning import plan_report
+
+    print(plan_report(mix, as_json=as_json))
+
+
 def _parse(option: str, parse: Callable[[object], T], text: str | None) -> T | None:
     try:
         return None if text is None else parse(text)

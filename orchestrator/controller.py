@@ -21,7 +21,7 @@ from orchestrator.store import Store
 log = logging.getLogger(__name__)
 
 # Loads in a snapshot are at most this old. Changes of order or state are published at once.
-STATUS_S = 0.1
+STATUS_S = 0.15
 
 CONFIRM_TIMEOUT_S = 5.0
 

@@ -7,7 +7,7 @@ from math import inf
 from chains.admission import Admission, State
 from chains.capacity import Capacity
 from chains.estimate import Observation, observe
-from chains.gauge import FLOOD_MIN_PPS, Gauge, Reading, Window
+from chains.gauge import COUNTER_SLACK, FLOOD_MIN_PPS, Gauge, Reading, Window
 from chains.model import Direction, Function
 from chains.plan import Service
 from orchestrator.causes import explain
@@ -17,7 +17,7 @@ from orchestrator.prober import Prober
 log = logging.getLogger(__name__)
 
 # How long extra heartbeats go on after the last sign of pressure.
-PRESSED_S = 0.5
+PRESSED_S = 0.25
 
 
 class Member:
@@ -60,7 +60,8 @@ class Member:
         readings = {way: self._gauges[way].read(window, upstream_pps[way], capacity.proven_pps) for way in Direction}
         self.observation = observe(readings, capacity, window.end_s)
         for way, reading in readings.items():
-            losing = reading.offered_pps - reading.passed_pps >= FLOOD_MIN_PPS and not reading.least_drop_share
+            missing_pps = reading.offered_pps * (1 - COUNTER_SLACK) - reading.passed_pps
+            losing = missing_pps >= FLOOD_MIN_PPS and not reading.least_drop_share
             if reading.overloaded or reading.doubtful or losing:
                 self._pressed_s[way] = window.end_s
 

@@ -17,8 +17,8 @@ from orchestrator.openflow.switch import Switch
 
 log = logging.getLogger(__name__)
 
-# Flow counters are refreshed no faster than this, so reading the table more often would show nothing new.
-AUDIT_S = 0.5
+# Drift is found within a second, and a software switch spends little time listing its table.
+AUDIT_S = 0.8
 
 
 class Reconciler:

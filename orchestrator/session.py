@@ -31,8 +31,11 @@ from orchestrator.ports import Ports
 from orchestrator.reconciler import Reconciler
 from orchestrator.sflow.sorter import SampleSorter
 
-# Counters are read and heartbeats sent this often.
-TICK_S = 0.025
+# Counters are read and heartbeats sent this often: quickly while a member is pressed or the plan is changing, and else
+# slowly, also in a flood that is under control. Each tick takes time from a software switch.
+QUICK_TICK_S = 0.025
+SLOW_TICK_S = 0.05
+QUICK_AFTER_CHANGE_S = 0.5
 
 # Under pressure, overload loss is measured with heartbeats this far apart on average. Random gaps keep them from
 # falling into step with a member's own rhythm.
@@ -92,7 +95,7 @@ class Session:
         self._feeders: dict[Port, set[Port]] = {}
         self._rerouted_s = dict.fromkeys(self._governors, self._loop.time())
         self.sorter = SampleSorter(topology, name, self.labels, self.strategy.books)
-        self._control_delays_s: deque[float] = deque(maxlen=round(WINDOW_S / TICK_S))
+        self._control_delays_s: deque[float] = deque(maxlen=round(WINDOW_S / QUICK_TICK_S))
         self._pressed_timer: asyncio.TimerHandle | None = None
         self._opening = True
         self.plan = Plan({}, {})
@@ -182,12 +185,14 @@ class Session:
             self._measure(now_s)
             # Until the rules that catch probes are known to be there, a probe could leave the chain.
             if self.reconciler.catches_probes:
-                if now_s - round_s >= ROUND_S - TICK_S / 2:
+                if now_s - round_s >= ROUND_S - QUICK_TICK_S / 2:
                     round_s = now_s
                     self._next_round()
                 self._beat()
             self._changed(self.replan())
-            await asyncio.sleep(max(asked_s + TICK_S - self._loop.time(), TICK_S / 5))
+            quick = self._pressed_timer or now_s - max(self._rerouted_s.values(), default=0) < QUICK_AFTER_CHANGE_S
+            tick_s = QUICK_TICK_S if quick else SLOW_TICK_S
+            await asyncio.sleep(max(asked_s + tick_s - self._loop.time(), tick_s / 5))
 
     def _changed(self, replanned: bool) -> None:
         self._on_tick(any([replanned, *(member.report() for member in self.members.values())]))
@@ -227,7 +232,11 @@ class Session:
             return max(0.0, entered.rate_pps(window.start_s, now_s) - left.rate_pps(window.start_s, now_s))
 
         observations = {name: member.observation for name, member in self.members.items()}
-        self.strategy.step(observations, window, lambda chain: portions(self._topology, chain, missing_pps), settled)
+        sampled = {book.chain.outside for book in self.strategy.books.values() if book.classes}
+        entering_pps = sum(self.ports.received[edge].rate_pps(window.start_s, now_s) for edge in sampled)
+        self.strategy.step(
+            observations, window, entering_pps, lambda chain: portions(self._topology, chain, missing_pps), settled
+        )
 
     def _upstream_pps(self, member: Member, way: Direction, window: Window, settled: Collection[str]) -> float | None:
         """From the counters where one order leads to the member, and else from samples."""

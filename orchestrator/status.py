@@ -8,7 +8,7 @@ from typing import Literal
 from chains.admission import State
 from chains.decisions import Decision, class_seen
 from chains.governor import Governor
-from chains.model import Chain, Direction, Function, Order, Topology
+from chains.model import Chain, Function, Order, Topology
 from chains.plan import Service
 from chains.planner import Cause
 from chains.rules import DROP_PURPOSES
@@ -149,7 +149,7 @@ def _member(function: Function, session: Session | None) -> MemberStatus:
         verdict_drops_pps=round(seen.dropped_pps),
         overload_drops_pps=round(seen.lost_pps),
         overloaded=seen.overloaded,
-        delay_s=round(max(seen.readings[way].delay_s for way in Direction), 5),
+        delay_s=round(seen.delay_s, 5),
         capacity_pps=round(1 / costs.pass_s) if costs else None,
         utilisation=None if utilisation is None else round(utilisation, 3),
     )

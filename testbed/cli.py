@@ -30,8 +30,10 @@ def _in_the_lab() -> Iterator[None]:
         sys.exit(str(error))
 
 
-def _writable(path: Path) -> Path:
+def _writable(path: Path | None) -> Path | None:
     """Checked before a run, so that its result is not lost after it."""
+    if path is None:
+        return None
     if path.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise typer.BadParameter("the name must end in .png, .svg or .pdf")
     if path.is_dir() or not os.access(path.parent, os.W_OK):
@@ -48,6 +50,25 @@ def demo(
         from testbed.demo import run_demo
 
         run_demo(plot)
+
+
+@commands.command()
+def bench(
+    name: Annotated[
+        str, typer.Argument(help="sustained-attack, reaction, shifting, no-signature, paper, calm or controller.")
+    ],
+    quick: Annotated[bool, typer.Option("--quick", help="One short run, in at most 3 minutes.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object and no table.")] = False,
+    seed: Annotated[int, typer.Option(help="Floods are drawn from this; each repeat takes the next.")] = 1,
+    repeats: Annotated[int | None, typer.Option(min=1, max=100, help="Default: 3, or 1 with --quick.")] = None,
+    plot: Annotated[Path | None, typer.Option(callback=_writable, help="Default: rechain-NAME.png.")] = None,
+) -> None:
+    """Measure rechain beside fixed orders and the published controller. Needs root."""
+    with _in_the_lab():
+        from testbed.bench import run_benchmark
+
+        seeds = range(seed, seed + (repeats or (1 if quick else 3)))
+        run_benchmark(name.lower(), seeds, quick=quick, as_json=as_json, plot=plot)
 
 
 @lab.command()

@@ -22,6 +22,7 @@ class Phase:
     duration_s: float
     frames: Sequence[bytes] = ()
     rate_pps: float = 0.0
+    dropped_by: Sequence[str] = ()
 
 
 @dataclass
@@ -47,7 +48,13 @@ class Recording:
         return served_share(self.requests, self.start_s + start_s, self.start_s + end_s)
 
 
-def play(lab: Lab, phases: Sequence[Phase], on_sample: Callable[[Recording], None] | None = None) -> Recording:
+def play(
+    lab: Lab,
+    phases: Sequence[Phase],
+    on_sample: Callable[[Recording], None] | None = None,
+    on_phase: Callable[[Phase], None] = lambda phase: None,
+    users_rps: float = USERS_RPS,
+) -> Recording:
     """With `on_sample`, the daemon is asked for its state as the phases go by."""
     recording = Recording(phases, time.monotonic() + LEAD_S)
     bursts = [
@@ -55,15 +62,20 @@ def play(lab: Lab, phases: Sequence[Phase], on_sample: Callable[[Recording], Non
         for phase, start_s, _ in recording.spans
         if phase.frames
     ]
-    users = Browsing(lab.client, evenly(USERS_RPS, recording.start_s, recording.duration_s))
+    users = Browsing(lab.client, evenly(users_rps, recording.start_s, recording.duration_s))
     attacker = Sending(lab.client, bursts)
     try:
-        while on_sample and users.running:
-            time.sleep(SAMPLE_S)
-            if time.monotonic() >= recording.start_s:
-                recording.samples.append((time.monotonic() - recording.start_s, lab.daemon.chain()))
+        coming = recording.spans
+        while users.running:
+            now_s = time.monotonic() - recording.start_s
+            if coming and coming[0][1] <= now_s:
+                on_phase(coming.pop(0)[0])
+            elif on_sample and now_s > 0:
+                recording.samples.append((now_s, lab.daemon.chain()))
                 recording.requests = users.requests
                 on_sample(recording)
+            lab.count_alerts()
+            time.sleep(max(0.0, min(SAMPLE_S, coming[0][1] - now_s if coming else SAMPLE_S)))
         users.wait()
         attacker.wait()
     finally:

@@ -9,13 +9,11 @@ from rich.panel import Panel
 from rich.table import Table
 from rich.text import Text
 
+from chains.prediction import GOOD_SERVICE
 from testbed.lab.daemon import Json
 from testbed.lab.network import Lab
 from testbed.scenario import Phase, Recording, play
 from testbed.traffic.client import DEADLINE_S
-
-# The share of requests that has to be served for users not to notice an attack.
-GOOD_SERVICE = 0.95
 
 _BARS = " ▁▂▃▄▅▆▇█"
 _STEP_S = 0.5
@@ -46,8 +44,10 @@ def _panel(title: str, so_far: Recording) -> RenderableType:
     facts.add_row("attack", Text(_attack(so_far)))
     facts.add_row("order", Text.assemble((" > ".join(chain["order"]), "bold cyan"), f"  ({chain['mode']})"))
     facts.add_row("served", Text.assemble(_percent(_recently_served(so_far)), " ", _history(so_far)))
+    shed_pps = sum(each["shed_pps"] for each in chain["classes"])
+    facts.add_row("classes", f"{len(chain['classes'])} with an order of their own, {shed_pps:,} pps shed")
     recent = [each for each in chain["decisions"] if each["cause"] != "pin"]
-    facts.add_row("why", Text(recent[-1]["seen"] if recent and chain["mode"] == "adaptive" else "", style="dim"))
+    facts.add_row("why", Text(recent[-1]["seen"] if recent else "", style="dim", overflow="ellipsis", no_wrap=True))
     clock = f"{min(now_s, so_far.duration_s):.0f} of {so_far.duration_s:.0f} s"
     return Panel(Group(facts, "", _loads(chain)), title=Text(title), subtitle=clock, width=80)
 

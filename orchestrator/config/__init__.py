@@ -7,7 +7,7 @@ from chains import model
 from orchestrator.config import schema
 from orchestrator.config.consistency import Consistency
 from orchestrator.config.salvage import salvage
-from orchestrator.config.source import MAX_BYTES, Unreadable, read_source
+from orchestrator.config.source import MAX_BYTES, Problem, Source, Unreadable, read_source
 from orchestrator.errors import RechainError
 
 
@@ -28,19 +28,26 @@ class Config:
     """Relative paths in the file start here."""
 
 
-def load_config(path: Path) -> Config:
+def read_file(path: Path) -> Source:
     try:
         with path.open("rb") as stream:
-            source = read_source(stream.read(MAX_BYTES + 1))
+            return read_source(stream.read(MAX_BYTES + 1))
     except OSError as error:
         raise RechainError(f"{path}: cannot read it: {error.strerror}") from None
     except Unreadable as error:
         raise ConfigError(path, [(error.line, str(error))]) from None
-    file, problems = salvage(source.data)
-    topology = _topology(file)
-    problems += Consistency(file, topology, source.lines).problems()
+
+
+def refuse_if_any(path: Path, source: Source, problems: list[Problem]) -> None:
     if problems or source.repeats:
         raise ConfigError(path, source.repeats + [(source.line(where), message) for where, message in problems])
+
+
+def load_config(path: Path) -> Config:
+    source = read_file(path)
+    file, problems = salvage(source.data)
+    topology = _topology(file)
+    refuse_if_any(path, source, [*problems, *Consistency(file, topology, source.lines).problems()])
     return Config(topology, file.openflow, file.sflow, file.api, path.parent / file.state_dir, path.parent)
 
 

@@ -1,11 +1,12 @@
 """Validate a config against the schema, and keep all of it that is sound, so that one run reports every problem."""
 
+from collections.abc import Mapping
 from itertools import pairwise
 
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from orchestrator.config.schema import SECTIONS, File
+from orchestrator.config.schema import SECTIONS, File, Section
 from orchestrator.config.source import Data, Problem, Where
 from orchestrator.config.values import suggestion
 
@@ -27,23 +28,27 @@ _WORDS = {
 def salvage(data: dict[str, Data]) -> tuple[File, list[Problem]]:
     """Report the schema's errors, then cut each faulty value out of `data`, and in turn whatever needed it."""
     problems = [Problem((key,), f"{key}: give at least one entry") for key in _TABLES if not data.get(key)]
-    errors = _errors(data)
-    problems += [Problem(where, _message(error)) for where, error in errors]
+    problems += schema_problems(SECTIONS, data)
     # A function of no known kind still has ports that may clash.
-    functions, faulty = data.get("functions"), {error["loc"] for _, error in errors}
+    functions, faulty = data.get("functions"), {error["loc"] for _, error in _errors(File, data)}
     for name, function in functions.items() if isinstance(functions, dict) else ():
         if isinstance(function, dict) and ("functions", name, "kind") in faulty:
             function["kind"] = "other"
-    while errors := _errors(data):
+    while errors := _errors(File, data):
         places = sorted({where for where, _ in errors}, key=len, reverse=True)
         if not sum(_cut(data, where) for where in places):
             data.clear()
     return File.model_validate(data), problems
 
 
-def _errors(data: Data) -> list[tuple[Where, ErrorDetails]]:
+def schema_problems(sections: Mapping[str, type[Section]], data: Data) -> list[Problem]:
+    """`sections` has the section that is found under each key, and the whole file's under the empty one."""
+    return [Problem(where, _message(error, sections)) for where, error in _errors(sections[""], data)]
+
+
+def _errors(model: type[Section], data: Data) -> list[tuple[Where, ErrorDetails]]:
     try:
-        File.model_validate(data)
+        model.model_validate(data)
     except ValidationError as invalid:
         return [(_place(error, data), error) for error in invalid.errors(include_input=False)]
     return []
@@ -77,13 +82,13 @@ def _cut(data: Data, where: Where) -> bool:
     return False
 
 
-def _message(error: ErrorDetails) -> str:
+def _message(error: ErrorDetails, sections: Mapping[str, type[Section]]) -> str:
     path = [step for step in error["loc"] if isinstance(step, str) and step != "[key]"]
     if error["type"] == "extra_forbidden":
         *parents, key = path
         names_at = {1, 3} if parents[:1] == ["functions"] and "instances" in parents[2:3] else {1}
-        sections = [step for at, step in enumerate(parents) if parents[0] not in _TABLES or at not in names_at]
-        known = SECTIONS[sections[-1] if sections else ""].model_fields
+        keys = [step for at, step in enumerate(parents) if parents[0] not in _TABLES or at not in names_at]
+        known = sections[keys[-1] if keys else ""].model_fields
         return f"unknown key {key[:80]!r}{suggestion(key, known)}"
     if error["type"] == "missing" and isinstance(error["loc"][-1], str):
         cause = f"{path.pop()} is missing"

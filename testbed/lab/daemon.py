@@ -30,7 +30,7 @@ class Daemon:
     def start(self, config: Json) -> None:
         self.config_path.write_text(yaml.safe_dump(config | {"state_dir": str(self.state_dir)}, sort_keys=False))
         command = sys.executable, "-P", "-m", "orchestrator", "run", self.config_path
-        self.process = process = self._host.start("rechain", "nice", "-n", "-5", *command)
+        self.process = process = self._host.start("rechain", *command)
 
         def answering() -> bool:
             self._host.check_running("rechain", process)

@@ -9,7 +9,7 @@ from testbed.lab.ledger import Ledger
 CPU_PERIOD_US = 20_000
 
 # Every frame is charged as this many bytes, which turns tbf's limit on bits into one on packets.
-_FRAME_BYTES = 2048
+FRAME_BYTES = 2048
 
 # Queued frames count against the one socket that Open vSwitch sends to every port by, which holds about 270. A longer
 # queue on one link would lose frames on all of them.
@@ -19,14 +19,17 @@ _QUEUE_FRAMES = 64
 _BURST_S = CPU_PERIOD_US / 1e6
 
 
-def limit_link(host: Host, interface: str, rate_pps: int | None) -> None:
-    """Kernel filters have no process to cap, so the link that feeds them is narrowed instead."""
+def limit_link(host: Host, interface: str, rate_pps: int | None, least_bytes: int = FRAME_BYTES) -> None:
+    """Kernel filters have no process to cap, so the link that feeds them is narrowed instead.
+
+    Frames longer than `least_bytes` cost more, as they do on a link that is short of bandwidth.
+    """
+    host.run("tc", "qdisc", "replace", "dev", interface, "root", "noqueue")
     if rate_pps is None:
-        host.run("tc", "qdisc", "replace", "dev", interface, "root", "noqueue")
         return
-    rate = rate_pps * _FRAME_BYTES
+    rate = rate_pps * least_bytes
     shape = (
-        f"stab mpu {_FRAME_BYTES} tbf rate {rate}bps burst {int(rate * _BURST_S)} limit {_QUEUE_FRAMES * _FRAME_BYTES}"
+        f"stab mpu {least_bytes} tbf rate {rate}bps burst {int(rate * _BURST_S)} limit {_QUEUE_FRAMES * least_bytes}"
     )
     host.run("tc", "qdisc", "replace", "dev", interface, "root", *shape.split())
 

@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -33,10 +34,9 @@ class Capacities:
     ids_cores: float | None = None
 
     def __str__(self) -> str:
-        return (
-            f"Capacities are scaled down: ddos {(self.ddos_pps or 0) / 1000:g} kpps and firewall "
-            f"{(self.firewall_pps or 0) / 1000:g} kpps by link shaping, ids {self.ids_cores or 0:.0%} of a core."
-        )
+        links = {"ddos": self.ddos_pps, "firewall": self.firewall_pps}
+        shaped = " and ".join(f"{name} {rate_pps / 1000:g} kpps" for name, rate_pps in links.items() if rate_pps)
+        return f"Capacities are scaled down: {shaped} by link shaping, ids {self.ids_cores or 1:.0%} of a core."
 
 
 class Lab:
@@ -49,6 +49,7 @@ class Lab:
         )
         self.daemon = Daemon(self.switch)
         self.ids_kind = members.installed_ids()
+        self._alerts, self._counting = 0, threading.Lock()
         self.ids_process: subprocess.Popen[bytes] | None = None
 
     @property
@@ -85,6 +86,19 @@ class Lab:
 
     def start_ids(self) -> None:
         self.ids_process = members.start_ids(self.ids, self.ids_kind)
+
+    def count_alerts(self) -> int:
+        """The IDS's alerts so far. Counting empties its log, which a long flood would fill memory with."""
+        with self._counting:
+            for path in (self.ids.directory / name for name in ("fast.log", "alert_fast.txt")):
+                if path.exists():
+                    self._alerts += path.read_bytes().count(b"\n")
+                    os.truncate(path, 0)
+            return self._alerts
+
+    def delivered(self) -> int:
+        """The packets that have reached the server."""
+        return int(self.server.run("cat", f"/sys/class/net/{ends.INTERFACE}/statistics/rx_packets"))
 
     def limit(self, capacities: Capacities) -> None:
         for host, rate_pps in ((self.ddos, capacities.ddos_pps), (self.firewall, capacities.firewall_pps)):

@@ -1,6 +1,8 @@
 """Open vSwitch on its userspace datapath, with its own database, in its own namespace."""
 
+import os
 import subprocess
+from contextlib import suppress
 
 from testbed import CONFIGS
 from testbed.lab.host import Host, Word
@@ -11,6 +13,9 @@ BRIDGE = "s1"
 CONTROLLER = "tcp:127.0.0.1:6653"
 COLLECTOR = "127.0.0.1:6343"
 SAMPLING = 64
+
+# The forwarding thread keeps to this core, and the load generators keep off it.
+SWITCH_CORE = max(os.sched_getaffinity(0))
 
 
 class Switch(Host):
@@ -33,6 +38,7 @@ class Switch(Host):
         self.vsctl("--no-wait", "init")
         self.start_forwarding()
         self.add_bridge(BRIDGE, dpid=1)
+        os.sched_setaffinity(self.forwarder.pid, {SWITCH_CORE})  # Now that its other threads have started.
         self.sample(SAMPLING)
         # Without this, a rule for an IPv6 prefix costs the switch a cache entry for each address outside it.
         tries = f"--id=@t create flow_table prefixes=nw_src,nw_dst,ipv6_src -- set bridge {BRIDGE} flow_tables=0=@t"
@@ -46,10 +52,11 @@ class Switch(Host):
         self.vsctl(*f"-- --id=@s create sflow {agent} -- set bridge {BRIDGE} sflow=@s".split())
 
     def start_forwarding(self) -> "subprocess.Popen[bytes]":
-        # A real switch does not wait for a core, so this one goes ahead of the load generators.
-        self.forwarder = self.start(
-            "ovs-vswitchd", "nice", "-n", "-10", "ovs-vswitchd", "--pidfile", "--disable-system"
-        )
+        self.forwarder = self.start("ovs-vswitchd", "ovs-vswitchd", "--pidfile", "--disable-system")
+        # A real switch does not wait for a core. This one's receive buffer holds about a millisecond of a large flood,
+        # so its forwarding thread goes ahead of everything else, where the machine allows that.
+        with suppress(PermissionError):
+            os.sched_setscheduler(self.forwarder.pid, os.SCHED_FIFO | os.SCHED_RESET_ON_FORK, os.sched_param(1))
         return self.forwarder
 
     def add_bridge(self, name: str, dpid: int) -> None:
@@ -67,5 +74,5 @@ class Switch(Host):
     def vsctl(self, *words: Word) -> str:
         return self.run("ovs-vsctl", "--timeout=20", *words)
 
-    def ofctl(self, verb: str, *words: Word) -> str:
-        return self.run("ovs-ofctl", "-O", "OpenFlow13", verb, BRIDGE, *words)
+    def ofctl(self, verb: str, *words: Word, stdin: str | None = None) -> str:
+        return self.run("ovs-ofctl", "-O", "OpenFlow13", verb, BRIDGE, *words, stdin=stdin)

@@ -1,7 +1,8 @@
 """The floods, each drawn from a seed, and each dropped by one of the lab's members and passed by the others."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from random import Random
 
 from scapy.layers.inet import IP, TCP, UDP
@@ -9,7 +10,7 @@ from scapy.layers.inet6 import IPv6
 from scapy.layers.l2 import Ether
 from scapy.packet import Packet
 
-from testbed.addresses import ATTACKERS, CLIENT_MAC, SERVER, SERVER_MAC
+from testbed.addresses import ATTACKERS, CLIENT_MAC, SERVER, SERVER_MAC, USERS
 
 FRAMES = 256
 
@@ -59,3 +60,38 @@ FLOODS = {
     "ids": Flood("IDS flood", "ids", FRAMES, range(33000, 60000), _exploit),
     "reflection": Flood("UDP reflection", "ddos", FRAMES, (19, 389, 1900, 11211), _reflection),
 }
+
+# SYNs to port 80 from the users' own addresses. Each member drops one kind, by something that no switch can match.
+_DISGUISES: dict[str, dict[str, object]] = {
+    "ddos": {"window": 0},
+    "firewall": {"options": [("MSS", 48)]},
+    "ids": {"window": 55808},
+}
+
+
+def disguised(dropped_by: str, seed: int) -> list[bytes]:
+    random = Random(f"{dropped_by} {seed}")
+    return [
+        to_server(
+            version, random.choice(USERS[version]), TCP(sport=_ephemeral(random), dport=80, **_DISGUISES[dropped_by])
+        )
+        for version in (4, 6) * (FRAMES // 2)
+    ]
+
+
+@cache
+def datagrams(seed: int) -> list[bytes]:
+    """Benign traffic in bulk: every member passes it."""
+    random = Random(seed)
+    return [
+        to_server(version, user, UDP(sport=_ephemeral(random), dport=443) / bytes(200))
+        for version in USERS
+        for user in USERS[version]
+    ]
+
+
+def mixed(floods: Iterable[Sequence[bytes]], seed: int) -> list[bytes]:
+    """Equal parts of each, shuffled, so that no rhythm in the flood falls into step with one in the network."""
+    frames = [frame for flood in floods for frame in flood]
+    Random(seed).shuffle(frames)
+    return frames

@@ -1,6 +1,7 @@
 """Start the generators in a lab host, and collect what they report. All times are on the machine's monotonic clock."""
 
 import math
+import os
 import pickle
 import subprocess
 import sys
@@ -11,6 +12,7 @@ from typing import NamedTuple
 from testbed import LabError
 from testbed.lab.ends import INTERFACE
 from testbed.lab.host import Host
+from testbed.lab.switch import SWITCH_CORE
 from testbed.traffic import MAX_DURATION_S, MAX_RATE_PPS
 from testbed.traffic.sender import Burst
 
@@ -23,6 +25,7 @@ class Generator:
         self._host, self._module = host, module
         command = sys.executable, "-P", "-m", f"testbed.traffic.{module}", *words
         self._process = host.start(module, *command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        os.sched_setaffinity(self._process.pid, os.sched_getaffinity(0) - {SWITCH_CORE} or {SWITCH_CORE})
         self._lines: list[bytes] = []
         self._reader = threading.Thread(target=self._converse, args=(orders,), daemon=True)
         self._reader.start()

@@ -11,8 +11,10 @@ from typing import NamedTuple
 # Frames in one system call, which is also the longest burst that the switch's receive buffer has to take.
 BATCH = 64
 
-# A sender that has fallen further behind than this skips ahead, and reports the shortfall, rather than bursting.
-MAX_LAG_S = 0.01
+# A sender that was kept waiting catches up at no more than this multiple of its rate, as a link would not let it burst.
+# One that is further behind than MAX_LAG_S skips ahead, and reports the shortfall.
+CATCH_UP = 1.6
+MAX_LAG_S = 0.02
 
 # Up to this rate the sender spins, so that frames are as evenly spaced as on a wire. Were they sent in bursts, users'
 # packets would find room in a full queue between the bursts. Above it the sender naps, as the switch needs the time.
@@ -40,14 +42,16 @@ def send(link: socket.socket, burst: Burst) -> int:
     headers = ctypes.create_string_buffer(b"".join(_MMSGHDR.pack(0, 0, place, 1, 0, 0, 0, 0) for place in places))
 
     time.sleep(max(0.0, burst.start_s - time.monotonic()))
-    sent, skipped = 0, 0.0
+    sent, skipped, free_s = 0, 0.0, 0.0
     while (elapsed_s := time.monotonic() - burst.start_s) < burst.duration_s:
         due = elapsed_s * burst.rate_pps - sent - skipped
         skipped += max(0.0, due - max(BATCH, MAX_LAG_S * burst.rate_pps))
-        if due >= 1:
+        if due >= 1 and elapsed_s >= free_s:
+            count = min(BATCH, int(due))
+            free_s = elapsed_s + count / (CATCH_UP * burst.rate_pps)
             first = ctypes.byref(headers, _MMSGHDR.size * (sent % len(buffers)))
-            sent += max(0, sendmmsg(link.fileno(), first, min(BATCH, int(due)), 0))
-        if due < BATCH and burst.rate_pps > EVEN_UP_TO_PPS:
+            sent += max(0, sendmmsg(link.fileno(), first, count, 0))
+        elif burst.rate_pps > EVEN_UP_TO_PPS and due < BATCH:
             time.sleep(_NAP_S)
     return sent
 

@@ -172,7 +172,7 @@ def test_a_bad_kind_does_not_hide_a_clash_of_that_functions_ports(problems):
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        ("", "expected the keys"),
+        ("", "expected keys"),
         (b"a: \xff\n", "UTF-8"),
         ("a: " + "[" * 5000, "nested"),
         ("a: &a [*a]", "nested"),
