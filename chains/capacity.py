@@ -34,8 +34,8 @@ class Costs:
             return self
         passing = passed_pps * self.pass_s / utilisation
         return Costs(
-            self.pass_s * utilisation ** (-step * passing),
-            self.drop_s * utilisation ** (-step * (1 - passing)),
+            self.pass_s * utilisation ** (-step * (1 + passing) / 2),
+            self.drop_s * utilisation ** (-step * (2 - passing) / 2),
         )
 
 

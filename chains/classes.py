@@ -8,7 +8,7 @@ from math import inf, sqrt
 
 from chains.discovery import MIN_SAMPLES, discover
 from chains.estimate import Observation
-from chains.gauge import FLOOD_MIN_PPS, Window
+from chains.gauge import FLOOD_MIN_PPS, Upstream, Window
 from chains.headers import PORT_PROTOCOLS
 from chains.model import Chain, Direction, Headers, Order, Prefix
 from chains.samples import Batch, Leg, Samples
@@ -29,7 +29,7 @@ ROTATED_S = 0.1
 # "Nearly all": the share of a class that one function must drop before it may be shed, and the most that may be
 # passing when luck is counted against it.
 NEARLY_ALL = 0.9
-SHED_MOST_PASS_SHARE = 0.25
+SHED_MOST_PASS_SHARE = 0.4
 
 _FAMILY = IS_IPV6.mask | IS_FRAGMENT.mask | PROTOCOL.mask
 
@@ -62,16 +62,17 @@ class ClassBook:
         # Once shed or paused, a class shows too little to prove itself anew. Evidence against it still counts.
         return each.over_limit_s > -inf or evidence.most_pass_share <= SHED_MOST_PASS_SHARE
 
-    def sampled_pps(self, name: str) -> float:
-        """The least that the last window's samples say was sent towards a function."""
+    def sampled_upstream(self, name: str) -> Upstream:
+        """What the last window's samples say was sent towards a function."""
         shed_pps = sum(
             each.rate_pps * (1 - each.admitted_share)
             for each in self.classes
             if each.route and each.route[0][0][0] == name
         )
         batches = [batch for leg, batch in self._batches.items() if leg[1] == name]
-        least = sum((len(each.headers) - 2.5 * sqrt(len(each.headers))) * each.each_pps for each in batches)
-        return max(0.0, least - shed_pps)
+        likely_pps = max(0.0, sum(len(each.headers) * each.each_pps for each in batches) - shed_pps)
+        noise_pps = 2.5 * sqrt(sum(len(each.headers) * each.each_pps**2 for each in batches))
+        return Upstream(likely_pps, max(0.0, likely_pps - noise_pps))
 
     def update(self, observations: Mapping[str, Observation], window: Window, order: Order) -> None:
         now_s, elapsed_s = window.end_s, min(window.end_s - self._updated_s, window.end_s - window.start_s)

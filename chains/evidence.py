@@ -18,6 +18,9 @@ MIN_EXPECTED = 5.0
 # A verdict is proved when no more than this share can be passing, luck included.
 PROVED_PASS_SHARE = 0.8
 
+# A class this large a part of a function's load is likely to fare as the whole of it does.
+TYPICAL_SHARE = 0.25
+
 
 @dataclass(frozen=True)
 class Evidence:
@@ -31,19 +34,28 @@ class Evidence:
     seen: float = 0.0
     ceiling: float = 0.0
     """Had all that the function passed been of this class."""
+    typical: float = 0.0
+    """Had the class fared like the function's traffic as a whole."""
 
     @classmethod
     def of(cls, reading: Reading, share: float, entered: int, seen: float, each_pps: float) -> "Evidence":
         expected, ceiling = share * reading.handled_pps / each_pps, reading.passed_pps / each_pps
         # The class cannot be missing more than the port counters miss in all.
-        missing = max(0.0, reading.handled_pps - reading.passed_pps) / each_pps
-        least_seen = max(0.0, expected - missing)
-        surely = share * reading.surely_handled_pps / each_pps
-        return cls(entered, expected, surely, min(max(seen, least_seen), ceiling), ceiling)
+        seen = min(seen, ceiling)
+        expected = min(expected, seen + reading.handled_pps * reading.drop_share / each_pps)
+        surely = min(expected, share * reading.surely_handled_pps / each_pps)
+        typical = expected * (1 - reading.drop_share) if share >= TYPICAL_SHARE else seen
+        return cls(entered, expected, surely, seen, ceiling, typical)
 
     @property
     def pass_share(self) -> float:
         return min(1.0, self.seen / self.expected) if self.expected else 1.0
+
+    @property
+    def likely_pass_share(self) -> float:
+        """Port counters are exact and samples are not, so a class is typical until its samples show otherwise."""
+        alike = abs(self.seen - self.typical) < 2.5 * sqrt(self.seen + self.typical + 1)
+        return min(1.0, self.typical / self.expected) if alike and self.seen >= 2 * MIN_EXPECTED else self.pass_share
 
     @property
     def most_pass_share(self) -> float:
@@ -72,4 +84,5 @@ class Evidence:
             self.surely_expected * keep + new.surely_expected * weight,
             self.seen * keep + new.seen * weight,
             self.ceiling * keep + new.ceiling * weight,
+            self.typical * keep + new.typical * weight,
         )

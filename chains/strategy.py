@@ -65,7 +65,7 @@ class Strategy:
         portions: Portions,
         settled: Collection[str],
     ) -> None:
-        """`entering_pps` is counted at the outside edges. `settled` names the chains whose routes have not changed in the window."""
+        """`entering_pps` is counted at the edges. `settled` names the chains whose routes outlast the window."""
         self._observations, now_s = observations, window.end_s
         before = {
             name: {each: (each.route, each.limit_pps) for each in book.classes} for name, book in self.books.items()
@@ -127,15 +127,15 @@ class Strategy:
                 orders = (book.chain.functions,) if held else permitted_orders(book.chain)
                 if each.dropper and (route := whole(soonest(orders, each.dropper))) != each.route:
                     each.route, each.routed_s = route, now_s
-                elif len(droppers(each.drops)) > 1 and each.steady_pps >= FLOOD_MIN_PPS:
+                elif not each.dropper and droppers(each.drops) and each.steady_pps >= FLOOD_MIN_PPS:
                     mixed[each] = Mixed(each.stream(self._governors[name].order), orders, each.split_by is not None)
         if not mixed or now_s - self._split_s < SPLIT_EVERY_S:
             return
-        now = total_work(self._streams(), costs)
-        if not any(seen.capacity.costs and now[name] > BUSY for name, seen in self._observations.items()):
+        if not any(seen.capacity.costs and seen.overloaded for seen in self._observations.values()):
             return
         self._split_s, fixed = now_s, self._streams(mixed)
         routes = split(list(mixed.values()), fixed, costs)
+        now = total_work(self._streams(), costs)
         then = total_work(fixed + rerouted(list(mixed.values()), routes), costs)
         if max(then.values()) < max(now.values()) * (1 - TIE):
             for each, route in zip(mixed, routes, strict=True):

@@ -3,22 +3,41 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from math import inf, sqrt
+from math import exp, inf, prod, sqrt
+from typing import NamedTuple
 
 from chains.estimate import Observation
-from chains.evidence import Evidence
+from chains.evidence import MEMORY_S, MIN_EXPECTED, Evidence
 from chains.gauge import FLOOD_MIN_PPS, Window
 from chains.model import Direction, Order
-from chains.routing import droppers
+from chains.routing import MIN_DROP_SHARE, droppers
 from chains.samples import Batch, Leg
 from chains.signature import Signature
-from chains.streams import Route, Stream, reach, whole
+from chains.streams import BUCKETS, Route, Stream, reach, whole
 
 # A rate is averaged over about this long, unless it jumps by more than sampling explains.
 SMOOTHING_S = 0.5
 
+# A function that drops more than this share of a class is the class's function, unless another has a part too.
+SOLE_SHARE = 0.6
+
 Sorted = Mapping[Leg, Sequence[int]]
 """One class's sampled headers on each leg."""
+
+
+class Tally(NamedTuple):
+    """The share of a class that one function drops, averaged across changes of route, which do not alter it."""
+
+    dropped: float = 0.0
+    whole: float = 0.0
+
+    def added(self, dropped_pps: float, whole_pps: float, elapsed_s: float) -> "Tally":
+        keep = exp(-elapsed_s / MEMORY_S)
+        return Tally(self.dropped * keep + dropped_pps * elapsed_s, self.whole * keep + whole_pps * elapsed_s)
+
+    @property
+    def share(self) -> float:
+        return min(1.0, self.dropped / self.whole) if self.whole else 0.0
 
 
 @dataclass(eq=False)
@@ -32,6 +51,7 @@ class Class:
     steady_pps: float = 0.0
     """The rate with the noise of sampling smoothed out."""
     evidence: dict[str, Evidence] = field(default_factory=dict)
+    tallies: dict[str, Tally] = field(default_factory=dict)
     drops: dict[str, float] = field(default_factory=dict)
     route: Route = ()
     """Empty while it follows the chain's order."""
@@ -45,9 +65,9 @@ class Class:
 
     @property
     def dropper(self) -> str | None:
-        """The one function that drops it, if no other has a part."""
+        """The one function that drops most of it, if no other has a part."""
         names = droppers(self.drops)
-        return names[0] if len(names) == 1 else None
+        return names[0] if len(names) == 1 and self.drops[names[0]] > SOLE_SHARE else None
 
     @property
     def admitted_share(self) -> float:
@@ -106,21 +126,39 @@ class Scale:
             return
 
         route, dropping = parent.route or whole(order), False
+        served = {name: seen.readings[Direction.INBOUND].served_share for name, seen in self._observations.items()}
         for name in route[0][0]:
             reading = self._observations[name].readings[Direction.INBOUND]
             share = into.get(name, 0.0) / self._entering_pps[name] if self._entering_pps[name] else 0.0
             entered = sum(len(headers) for leg, headers in legs.items() if leg[1] == name)
-            new = Evidence.of(
-                reading, share, entered, out_of.get(name, 0.0) / self._exit_pps[name], self._exit_pps[name]
-            )
+            exit_pps = self._exit_pps[name]
+            new = Evidence.of(reading, share, entered, out_of.get(name, 0.0) / exit_pps, exit_pps)
             evidence = each.evidence[name] = each.evidence.get(name, new).updated(new, self._elapsed_s, window_s)
+
+            # What the function drops of the class, against what it would if it dropped all that overload let through.
+            drops = evidence.proves_verdict or (new.expected >= 4 * MIN_EXPECTED and reading.least_drop_share > 0)
+            dropped_pps = share * reading.handled_pps * (1 - evidence.likely_pass_share) if drops else 0.0
+            whole_pps = each.rate_pps * parent.admitted_share * _survival(route, name, served)
+            if new.telling and (drops or not (reading.overloaded or reading.doubtful) or reading.most_drop_share < MIN_DROP_SHARE):
+                each.tallies[name] = each.tallies.get(name, Tally()).added(dropped_pps, whole_pps, self._elapsed_s)
             reaching = reach(route, each.drops | {name: 0.0})[name]
-            if evidence.proves_verdict:
+            sole = each.dropper == name or dropped_pps > SOLE_SHARE * whole_pps > 0
+            if evidence.proves_verdict and evidence.pass_share < 1 - SOLE_SHARE and sole and len(route) == 1:
                 each.drops[name] = (1 - evidence.pass_share) * reaching
-                dropping |= each.drops[name] * each.rate_pps >= FLOOD_MIN_PPS and (new.telling or bool(each.limit_pps))
-            elif new.telling and (not reading.overloaded or evidence.pass_share > 1 - each.drops.get(name, 0.0) / 2):
-                each.drops[name] = 0.0
-            else:
-                each.drops[name] = min(each.drops.get(name, 0.0), reaching)
+            elif each.dropper and each.dropper != name:
+                each.drops[name] = min(each.tallies.get(name, Tally()).share, reaching)
+            elif new.telling or each.dropper is None:
+                if each.dropper:
+                    each.tallies[name] = Tally().added(dropped_pps, whole_pps, self._elapsed_s)
+                each.drops[name] = each.tallies.get(name, Tally()).share
+            current = evidence.proves_verdict and (new.telling or each.limit_pps is not None)
+            dropping |= current and each.drops.get(name, 0.0) * each.rate_pps >= FLOOD_MIN_PPS
         if dropping and droppers(each.drops):
             each.flooding_s = now_s
+
+
+def _survival(route: Route, name: str, served: Mapping[str, float]) -> float:
+    """The share of a class that overload spares up to and in a function."""
+    return sum(
+        buckets / BUCKETS * prod(served[each] for each in order[: order.index(name) + 1]) for order, buckets in route
+    )

@@ -7,7 +7,7 @@ from math import inf
 from chains.admission import Admission, State
 from chains.capacity import Capacity
 from chains.estimate import Observation, observe
-from chains.gauge import COUNTER_SLACK, FLOOD_MIN_PPS, Gauge, Reading, Window
+from chains.gauge import COUNTER_SLACK, FLOOD_MIN_PPS, Gauge, Reading, Upstream, Window
 from chains.model import Direction, Function
 from chains.plan import Service
 from orchestrator.causes import explain
@@ -55,9 +55,9 @@ class Member:
     def pressed(self, direction: Direction, now_s: float) -> bool:
         return now_s - self._pressed_s[direction] < PRESSED_S
 
-    def measure(self, window: Window, upstream_pps: Mapping[Direction, float | None]) -> None:
+    def measure(self, window: Window, upstream: Mapping[Direction, Upstream]) -> None:
         capacity = self.observation.capacity
-        readings = {way: self._gauges[way].read(window, upstream_pps[way], capacity.proven_pps) for way in Direction}
+        readings = {way: self._gauges[way].read(window, upstream[way], capacity.proven_pps) for way in Direction}
         self.observation = observe(readings, capacity, window.end_s)
         for way, reading in readings.items():
             missing_pps = reading.offered_pps * (1 - COUNTER_SLACK) - reading.passed_pps

@@ -14,7 +14,7 @@ from chains.adoption import adopt
 from chains.attribution import portions, sole_feeders
 from chains.capacity import Capacity
 from chains.compiler import compile_rules
-from chains.gauge import Window
+from chains.gauge import Upstream, Window
 from chains.governor import Governor
 from chains.labels import assign_labels
 from chains.model import Chain, Direction, Port, Topology
@@ -224,7 +224,7 @@ class Session:
         window = Window(now_s - WINDOW_S, now_s, min(self._control_delays_s))
         settled = [name for name, at_s in self._rerouted_s.items() if now_s - at_s >= SETTLE_S]
         for name, member in self.members.items():
-            member.measure(window, {way: self._upstream_pps(member, way, window, settled) for way in Direction})
+            member.measure(window, {way: self._upstream(member, way, window, settled) for way in Direction})
             self._capacities[name] = member.observation.capacity
 
         def missing_pps(entrance: Port, exit_: Port) -> float:
@@ -238,16 +238,16 @@ class Session:
             observations, window, entering_pps, lambda chain: portions(self._topology, chain, missing_pps), settled
         )
 
-    def _upstream_pps(self, member: Member, way: Direction, window: Window, settled: Collection[str]) -> float | None:
+    def _upstream(self, member: Member, way: Direction, window: Window, settled: Collection[str]) -> Upstream:
         """From the counters where one order leads to the member, and else from samples."""
         port, name = member.instance.entrance(way), member.function.name
         users = [chain for chain, plan in self.plan.chains.items() if name in plan.order]
         plain = all(chain in settled and not self.plan.chains[chain].classes for chain in users)
         if plain and port in self._feeders and all(each is Service.SERVE for each in self.plan.service.values()):
-            return sum(self.ports.received[each].rate_pps(window.start_s, window.end_s) for each in self._feeders[port])
-        return (
-            sum(self.strategy.books[chain].sampled_pps(name) for chain in users) if way is Direction.INBOUND else None
-        )
+            rate_pps = sum(self.ports.received[each].rate_pps(*window[:2]) for each in self._feeders[port])
+            return Upstream(rate_pps, rate_pps)
+        sampled = [self.strategy.books[chain].sampled_upstream(name) for chain in users if way is Direction.INBOUND]
+        return Upstream(sum(each.likely_pps for each in sampled), sum(each.least_pps for each in sampled))
 
     def _frame_returned(self, number: int, frame: bytes, now_s: float) -> None:
         port = self.ports.by_number.get(number)

@@ -31,7 +31,11 @@ def limit_link(host: Host, interface: str, rate_pps: int | None, least_bytes: in
     shape = (
         f"stab mpu {least_bytes} tbf rate {rate}bps burst {int(rate * _BURST_S)} limit {_QUEUE_FRAMES * least_bytes}"
     )
-    host.run("tc", "qdisc", "replace", "dev", interface, "root", *shape.split())
+    host.run("tc", "qdisc", "replace", "dev", interface, "root", "handle", "1:", *shape.split())
+    # On two cores a user's packet is sent while the flood's sender is off its core, and so finds room in a queue that
+    # is otherwise full. Dropping from the head takes that luck away: a link at twice its capacity loses half of both.
+    queue = f"parent 1:1 pfifo_head_drop limit {_QUEUE_FRAMES}"
+    host.run("tc", "qdisc", "add", "dev", interface, *queue.split())
 
 
 def limit_cpu(ledger: Ledger, name: str, pid: int, cores: float | None, mounts: Path = Path("/proc/mounts")) -> None:

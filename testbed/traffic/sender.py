@@ -16,9 +16,6 @@ BATCH = 64
 CATCH_UP = 1.6
 MAX_LAG_S = 0.02
 
-# Up to this rate the sender spins, so that frames are as evenly spaced as on a wire. Were they sent in bursts, users'
-# packets would find room in a full queue between the bursts. Above it the sender naps, as the switch needs the time.
-EVEN_UP_TO_PPS = 100_000
 _NAP_S = 0.0002
 _SOL_PACKET, _PACKET_QDISC_BYPASS = 263, 20
 _IOVEC, _MMSGHDR = struct.Struct("PN"), struct.Struct("PIPNPNi4xI4x")
@@ -51,7 +48,7 @@ def send(link: socket.socket, burst: Burst) -> int:
             free_s = elapsed_s + count / (CATCH_UP * burst.rate_pps)
             first = ctypes.byref(headers, _MMSGHDR.size * (sent % len(buffers)))
             sent += max(0, sendmmsg(link.fileno(), first, count, 0))
-        elif burst.rate_pps > EVEN_UP_TO_PPS and due < BATCH:
+        if due < BATCH:
             time.sleep(_NAP_S)
     return sent
 

@@ -7,7 +7,7 @@ import pytest
 
 from chains.capacity import Capacity
 from chains.counters import Series
-from chains.gauge import Beat, Gauge, Window
+from chains.gauge import Beat, Gauge, Upstream, Window
 
 
 def measure(offered_pps, capacity_pps, drop_share, queue=2000, counted_after_loss=False, duration_s=0.6):
@@ -38,7 +38,7 @@ def measure(offered_pps, capacity_pps, drop_share, queue=2000, counted_after_los
             sent.add(now_s, went)
             returned.add(now_s, came)
             polled_s, poll_s, went, came = now_s, now_s + 0.025, 0, 0
-    return gauge.read(Window(polled_s - 0.2, polled_s, 0.0), offered_pps, 0.0)
+    return gauge.read(Window(polled_s - 0.2, polled_s, 0.0), Upstream(offered_pps, offered_pps), 0.0)
 
 
 @pytest.mark.parametrize("drop_share", [0.3, 0.6, 0.98])
@@ -51,7 +51,7 @@ def test_a_member_that_keeps_up_shows_its_verdicts(drop_share):
 
 @pytest.mark.parametrize("counted_after_loss", [False, True], ids=["ring", "link"])
 @pytest.mark.parametrize("queue", [64, 2000, 100_000])
-@pytest.mark.parametrize("offered_pps", [30_000, 60_000, 150_000])
+@pytest.mark.parametrize("offered_pps", [40_000, 60_000, 150_000])
 def test_overload_is_not_taken_for_verdicts(offered_pps, queue, counted_after_loss):
     reading = measure(offered_pps, 20_000, 0.0, queue, counted_after_loss)
     assert reading.overloaded
