@@ -7,8 +7,10 @@ of a flow that it has already blocked for much less than it passes one.
 
 from dataclasses import dataclass, replace
 
-# Each reading moves the costs this part of the way. Windows overlap, so several readings make up one observation.
-LEARNING_RATE = 0.25
+# A reading below the believed capacity moves it this part of the way, and one above it more: the edges of an overload
+# make readings too low, and a capacity that is too low is never put to the test.
+FALLING_STEP = 0.15
+RISING_STEP = 0.35
 
 # Costs depend on the traffic and on the member's rules, so old evidence must not keep a function from being tried.
 MEMORY_S = 600.0
@@ -27,6 +29,9 @@ class Costs:
     def utilisation(self, passed_pps: float, dropped_pps: float) -> float:
         return passed_pps * self.pass_s + dropped_pps * self.drop_s
 
+    def faster(self, factor: float) -> "Costs":
+        return Costs(self.pass_s / factor, self.drop_s / factor)
+
     def fitted(self, passed_pps: float, dropped_pps: float, step: float) -> "Costs":
         """Move towards costs at which this load is exactly full, most of all the cost that makes up most of it."""
         utilisation = self.utilisation(passed_pps, dropped_pps)
@@ -42,7 +47,7 @@ class Costs:
 @dataclass(frozen=True)
 class Capacity:
     proven_pps: float = 0.0
-    """The most that the instance has handled without overload."""
+    """The most that the instance has surely handled."""
     costs: Costs | None = None
     """None until it has been seen overloaded."""
     learned_s: float = 0.0
@@ -55,4 +60,5 @@ class Capacity:
 
     def after_overload(self, passed_pps: float, dropped_pps: float, now_s: float) -> "Capacity":
         costs = self.costs or Costs.flat(passed_pps + dropped_pps)
-        return replace(self, costs=costs.fitted(passed_pps, dropped_pps, LEARNING_RATE), learned_s=now_s)
+        step = RISING_STEP if costs.utilisation(passed_pps, dropped_pps) > 1 else FALLING_STEP
+        return replace(self, costs=costs.fitted(passed_pps, dropped_pps, step), learned_s=now_s)

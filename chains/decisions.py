@@ -89,7 +89,8 @@ def class_change(each: Class, route: Route, limit_pps: float | None, *, lapsed: 
 def class_seen(each: Class) -> str:
     if each.rate_pps < FLOOD_MIN_PPS or not droppers(each.drops):
         return "no function is dropping a flood of it"
-    return "; ".join(_drops(name, each.drops[name], each.steady_pps) for name in droppers(each.drops))
+    facts = [_drops(name, each.drops[name], each.steady_pps) for name in droppers(each.drops)]
+    return "; ".join([*facts, *(["users share its headers, so it is never shed"] if each.has_users else [])])
 
 
 def loads_pps(estimate: Estimate | None) -> dict[str, int]:

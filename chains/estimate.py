@@ -5,7 +5,7 @@ and a flood is kept as packets a second, which stays the same wherever in the or
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from chains.capacity import Capacity, Costs
 from chains.gauge import COUNTER_SLACK, FLOOD_MIN_PPS, Reading
@@ -55,7 +55,7 @@ class Observation:
             return self.capacity.costs
         costs = self.capacity.costs or Costs.flat(self.handled_pps)
         utilisation = costs.utilisation(self.handled_pps - self.dropped_pps, self.dropped_pps)
-        return Costs(costs.pass_s / utilisation, costs.drop_s / utilisation) if utilisation else Costs.flat(0)
+        return costs.faster(utilisation) if utilisation else Costs.flat(0)
 
     @property
     def utilisation(self) -> float | None:
@@ -72,10 +72,12 @@ def observe(readings: Mapping[Direction, Reading], capacity: Capacity, now_s: fl
     passed_pps, dropped_pps = seen.handled_pps - seen.dropped_pps, seen.dropped_pps
     if not seen.overloaded:
         return Observation(readings, capacity.after_keeping_up(passed_pps, dropped_pps, now_s))
+    surely_pps = sum(reading.surely_handled_pps for reading in readings.values())
+    capacity = replace(capacity, proven_pps=max(capacity.proven_pps, surely_pps))
     if any(reading.flat_out_pps for reading in readings.values()) and seen.handled_pps >= FLOOD_MIN_PPS:
         speed = sum(each.flat_out_pps or each.handled_pps for each in readings.values()) / seen.handled_pps
         return Observation(readings, capacity.after_overload(passed_pps * speed, dropped_pps * speed, now_s))
-    return seen
+    return Observation(readings, capacity)
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ MEMORY_S = 1.5
 
 # With fewer samples expected than this, nothing is concluded either way.
 MIN_EXPECTED = 5.0
+MANY_EXPECTED = 60.0
 
 # A verdict is proved when no more than this share can be passing, luck included.
 PROVED_PASS_SHARE = 0.8
@@ -68,8 +69,17 @@ class Evidence:
         return self.expected >= MIN_EXPECTED
 
     @property
+    def plentiful(self) -> bool:
+        return self.expected >= MANY_EXPECTED
+
+    @property
     def proves_verdict(self) -> bool:
         return self.telling and self.most_pass_share <= PROVED_PASS_SHARE
+
+    @property
+    def suggests_verdict(self) -> bool:
+        """Whether many samples put the class nearer to faring as the rest does than to passing whole."""
+        return self.plentiful and self.seen < (self.typical + self.expected) / 2 < 0.9 * self.expected
 
     def updated(self, new: "Evidence", elapsed_s: float, window_s: float) -> "Evidence":
         """Windows overlap, so each counts only for the time that it adds. One that contradicts the past replaces it."""

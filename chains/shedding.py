@@ -12,14 +12,16 @@ from chains.capacity import Costs
 from chains.estimate import Observation
 from chains.streams import Stream, reach, total_work, work
 
-# A function is filled to this at first, which leaves room for its queue to drain and for users' bursts.
+# A function is filled to this, which leaves room for users' bursts. It starts lower: there is a queue to drain, and a
+# capacity learned in the first moments of an overload may be too high.
 FILL = 0.8
+FIRST_FILL = 0.6
 
 # Each cut is given time to show before the next. Growth is slow, since going over costs users and going under does not.
 CUT = 0.85
 CUT_EVERY_S = 0.25
-RECOVERY_PER_S = 0.2
-PROBING_PER_S = 0.01
+RECOVERY_PER_S = 0.02
+PROBING_PER_S = 0.005
 LEAST_FILL = 0.1
 
 # A software switch spends far more on a packet that it forwards than on one that a meter drops. When it is losing
@@ -60,7 +62,9 @@ class Budget:
 
     @classmethod
     def first(cls, seen: Observation, now_s: float, *, strained: bool) -> "Budget":
-        return cls(FILL * (STRAINED_CUT if strained else 1), now_s, now_s, seen.delay_s, strained)
+        costs = seen.capacity.costs
+        proven = min(1.0, max(0.5, seen.capacity.proven_pps * costs.drop_s)) if costs else 1.0
+        return cls(FIRST_FILL * (STRAINED_CUT if strained else proven), now_s, now_s, seen.delay_s, strained)
 
     def after(self, seen: Observation, now_s: float, *, strained: bool) -> "Budget":
         """One step of feedback, while a meter is holding traffic to this budget."""
@@ -70,8 +74,9 @@ class Budget:
             return replace(self, fill=fill, time_s=now_s, delay_s=seen.delay_s)
         if now_s - self.cut_s < CUT_EVERY_S:
             return replace(self, time_s=now_s)
+        served = max(0.5, 1 - seen.lost_pps / seen.offered_pps) if seen.offered_pps else 1.0
         draining = seen.delay_s < self.delay_s * CUT
-        fill = self.fill * STRAINED_CUT if strained else self.fill if draining else min(self.fill * CUT, FILL)
+        fill = self.fill * STRAINED_CUT if strained else self.fill if draining else min(self.fill * CUT * served, FILL)
         return Budget(max(LEAST_FILL, fill), now_s, now_s, seen.delay_s, self.strained or strained)
 
 

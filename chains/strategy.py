@@ -17,7 +17,7 @@ from chains.orders import permitted_orders
 from chains.plan import ClassPlan
 from chains.planner import BUSY, TIE, Cause
 from chains.routing import Mixed, droppers, rerouted, soonest, split
-from chains.shedding import Budget, Strain, burdened, limits_pps
+from chains.shedding import FILL, Budget, Strain, burdened, limits_pps
 from chains.streams import Route, Stream, reach, total_work, whole
 from chains.weighing import Class
 
@@ -26,6 +26,12 @@ SPLIT_EVERY_S = 0.4
 
 # A function that was never overloaded is taken to carry this much more than it has, or as much as its peers.
 UNKNOWN_HEADROOM = 1.25
+
+# Shedding begins when a function falls behind by this share of its load, or is forecast to by far.
+MIN_LOSS_SHARE = 0.1
+
+# While others are overloaded, a function that is not is asked for this much more each second, up to that headroom.
+HOPE_PER_S = 0.1
 
 # A meter stays on this long after its class last reached it.
 RELEASE_S = 3.0
@@ -134,6 +140,13 @@ class Strategy:
         if not any(seen.capacity.costs and seen.overloaded for seen in self._observations.values()):
             return
         self._split_s, fixed = now_s, self._streams(mixed)
+        ages_s = {
+            name: now_s - seen.capacity.learned_s for name, seen in self._observations.items() if seen.capacity.costs
+        }
+        costs = {
+            name: each.faster(min(UNKNOWN_HEADROOM, 1 + HOPE_PER_S * ages_s.get(name, 0)))
+            for name, each in costs.items()
+        }
         routes = split(list(mixed.values()), fixed, costs)
         now = total_work(self._streams(), costs)
         then = total_work(fixed + rerouted(list(mixed.values()), routes), costs)
@@ -155,12 +168,11 @@ class Strategy:
         holding = {name for each, stream in floods.items() if each.limit_pps for name in burdened(stream)}
         budgets, strained = {}, self._strain.strained
         for name, seen in self._observations.items():
+            losing = seen.lost_pps > MIN_LOSS_SHARE * seen.offered_pps
             if name in holding and name in self._budgets:
                 budget = self._budgets[name]
                 budgets[name] = budget.after(seen, now_s, strained=strained) if demand[name] > budget.fill else budget
-            elif seen.capacity.costs and demand[name] > 1 + (
-                0 if seen.lost_pps > TIE * seen.offered_pps else UNKNOWN_HEADROOM - 1
-            ):
+            elif demand[name] > (FILL if losing else UNKNOWN_HEADROOM if seen.capacity.costs else inf):
                 budgets[name] = Budget.first(seen, now_s, strained=strained)
         self._budgets = budgets
         fills = {name: budget.fill for name, budget in budgets.items()}

@@ -7,8 +7,8 @@ from math import exp, inf, prod, sqrt
 from typing import NamedTuple
 
 from chains.estimate import Observation
-from chains.evidence import MEMORY_S, MIN_EXPECTED, Evidence
-from chains.gauge import FLOOD_MIN_PPS, Window
+from chains.evidence import MEMORY_S, Evidence
+from chains.gauge import FLOOD_MIN_PPS, Reading, Window
 from chains.model import Direction, Order
 from chains.routing import MIN_DROP_SHARE, droppers
 from chains.samples import Batch, Leg
@@ -20,6 +20,9 @@ SMOOTHING_S = 0.5
 
 # A function that drops more than this share of a class is the class's function, unless another has a part too.
 SOLE_SHARE = 0.6
+
+# A class that has flooded this long without one function standing out is taken to be a mix of what each drops.
+MIXED_AFTER_S = 0.25
 
 Sorted = Mapping[Leg, Sequence[int]]
 """One class's sampled headers on each leg."""
@@ -61,7 +64,9 @@ class Class:
     over_limit_s: float = -inf
 
     def stream(self, order: Order) -> Stream:
-        return Stream(self.steady_pps, self.route or whole(order), self.drops)
+        total = max(1.0, sum(self.drops.values()))  # Each share is measured apart, with its own error.
+        drops = {name: share / total for name, share in self.drops.items()}
+        return Stream(self.steady_pps, self.route or whole(order), drops)
 
     @property
     def dropper(self) -> str | None:
@@ -86,7 +91,8 @@ class Scale:
         elapsed_s: float,
         one_in: int,
     ) -> None:
-        self._batches, self._observations, self._window, self._elapsed_s = batches, observations, window, elapsed_s
+        self._batches, self._window, self._elapsed_s = batches, window, elapsed_s
+        self._readings = {name: seen.readings[Direction.INBOUND] for name, seen in observations.items()}
         self._exit_pps = dict.fromkeys(observations, one_in / (window.end_s - window.start_s))
         for (source, _), batch in batches.items():
             if source:
@@ -126,39 +132,46 @@ class Scale:
             return
 
         route, dropping = parent.route or whole(order), False
-        served = {name: seen.readings[Direction.INBOUND].served_share for name, seen in self._observations.items()}
         for name in route[0][0]:
-            reading = self._observations[name].readings[Direction.INBOUND]
+            reading, exit_pps = self._readings[name], self._exit_pps[name]
             share = into.get(name, 0.0) / self._entering_pps[name] if self._entering_pps[name] else 0.0
             entered = sum(len(headers) for leg, headers in legs.items() if leg[1] == name)
-            exit_pps = self._exit_pps[name]
             new = Evidence.of(reading, share, entered, out_of.get(name, 0.0) / exit_pps, exit_pps)
             evidence = each.evidence[name] = each.evidence.get(name, new).updated(new, self._elapsed_s, window_s)
-
-            # What the function drops of the class, against what it would if it dropped all that overload let through.
-            drops = evidence.proves_verdict or (new.expected >= 4 * MIN_EXPECTED and reading.least_drop_share > 0)
-            dropped_pps = share * reading.handled_pps * (1 - evidence.likely_pass_share) if drops else 0.0
-            whole_pps = each.rate_pps * parent.admitted_share * _survival(route, name, served)
-            if new.telling and (drops or not (reading.overloaded or reading.doubtful) or reading.most_drop_share < MIN_DROP_SHARE):
-                each.tallies[name] = each.tallies.get(name, Tally()).added(dropped_pps, whole_pps, self._elapsed_s)
-            reaching = reach(route, each.drops | {name: 0.0})[name]
-            sole = each.dropper == name or dropped_pps > SOLE_SHARE * whole_pps > 0
-            if evidence.proves_verdict and evidence.pass_share < 1 - SOLE_SHARE and sole and len(route) == 1:
-                each.drops[name] = (1 - evidence.pass_share) * reaching
-            elif each.dropper and each.dropper != name:
-                each.drops[name] = min(each.tallies.get(name, Tally()).share, reaching)
-            elif new.telling or each.dropper is None:
-                if each.dropper:
-                    each.tallies[name] = Tally().added(dropped_pps, whole_pps, self._elapsed_s)
-                each.drops[name] = each.tallies.get(name, Tally()).share
+            if new.telling:
+                self._judge(each, name, route, share * reading.handled_pps, each.rate_pps * parent.admitted_share)
+            elif each.dropper not in (None, name):
+                each.drops[name] = min(each.drops.get(name, 0.0), reach(route, each.drops | {name: 0.0})[name])
             current = evidence.proves_verdict and (new.telling or each.limit_pps is not None)
             dropping |= current and each.drops.get(name, 0.0) * each.rate_pps >= FLOOD_MIN_PPS
         if dropping and droppers(each.drops):
             each.flooding_s = now_s
 
+    def _judge(self, each: Class, name: str, route: Route, handled_pps: float, admitted_pps: float) -> None:
+        """Update the share of the class that a function drops. The rates are the class's own."""
+        reading, evidence = self._readings[name], each.evidence[name]
+        tally = Tally() if each.dropper == name else each.tallies.get(name, Tally())
+        survival = _survival(route, name, self._readings)
+        known = tally.share >= MIN_DROP_SHARE or (each.flooding_s > each.seen_s + MIXED_AFTER_S and not each.dropper)
+        if evidence.proves_verdict or (reading.least_drop_share > 0 and (known or evidence.suggests_verdict)):
+            dropped_pps = handled_pps * (1 - evidence.likely_pass_share)
+        elif reading.most_drop_share >= MIN_DROP_SHARE and each.dropper != name and (known or not evidence.plentiful):
+            return  # Overload or a shortage of samples hides the verdict, so what was known stands.
+        else:
+            dropped_pps = 0.0
+        each.tallies[name] = tally = tally.added(dropped_pps, admitted_pps * survival, self._elapsed_s)
+        each.drops[name] = tally.share
+        # A function that passes next to none of what reaches it is the class's own, unless little does reach it.
+        # Behind an overloaded function that cannot be told, and trying it first is the quickest way to find out.
+        if evidence.proves_verdict and evidence.pass_share < 1 - SOLE_SHARE and len(route) == 1:
+            most_reaches = dropped_pps > admitted_pps * survival / 2
+            if most_reaches or survival < SOLE_SHARE or route[0][0][0] == name:
+                each.drops[name] = (1 - evidence.pass_share) * reach(route, each.drops | {name: 0.0})[name]
 
-def _survival(route: Route, name: str, served: Mapping[str, float]) -> float:
+
+def _survival(route: Route, name: str, readings: Mapping[str, Reading]) -> float:
     """The share of a class that overload spares up to and in a function."""
     return sum(
-        buckets / BUCKETS * prod(served[each] for each in order[: order.index(name) + 1]) for order, buckets in route
+        buckets / BUCKETS * prod(readings[each].served_share for each in order[: order.index(name) + 1])
+        for order, buckets in route
     )

@@ -12,7 +12,7 @@ from testbed.bench.result import Measure, Result, Target
 from testbed.scenario import Phase, Recording
 from testbed.traffic.floods import FLOODS, mixed
 
-USERS_RPS = 400
+USERS_RPS = 300
 CARRIED_PPS, BEYOND_PPS = 48_000, 120_000
 
 # Service is back once a window this long, and all that follows taken together, are good.

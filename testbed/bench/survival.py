@@ -32,8 +32,8 @@ _PACKETS_EACH_WAY = 5
 
 
 def sustained_attack(arena: Arena) -> Result:
-    names = "reflection", "http", "ids"
-    survived = _compare(arena, lambda seed: mixed((FLOODS[name].frames(seed) for name in names), seed))
+    floods = {FLOODS[name].dropped_by: FLOODS[name] for name in ("reflection", "http", "ids")}
+    survived = _compare(arena, lambda function, seed: floods[function].frames(seed))
     best = survived.median(ORACLE)
     return Result(
         [survived, _prediction_error(arena, survived, signature=True)],
@@ -47,18 +47,19 @@ def sustained_attack(arena: Arena) -> Result:
 def no_signature(arena: Arena) -> Result:
     # The floods come from the users' own addresses, so the SYN rate limits would drop the users in any order.
     arena.lab.ddos.run("nft", "flush", "chain", "bridge", "ddos", "syn")
-    survived = _compare(arena, lambda seed: mixed((disguised(name, seed) for name in FUNCTIONS), seed))
+    survived = _compare(arena, disguised)
     return Result(
         [survived, _prediction_error(arena, survived, signature=False)],
         [Target("rechain over the best fixed order", survived.median(RECHAIN) / survived.median(ORACLE), 1.3)],
     )
 
 
-def _compare(arena: Arena, draw: Callable[[int], Sequence[bytes]]) -> Measure:
-    arena.scale()
+def _compare(arena: Arena, draw: Callable[[str, int], Sequence[bytes]]) -> Measure:
+    """`draw` gives, for a function and a seed, the flood that the function drops."""
+    arena.scale(floods=mixed((draw(function, 0) for function in FUNCTIONS), 0))
     survived = Measure("attack survived", "kpps")
     for seed in arena.seeds:
-        frames = draw(seed)
+        frames = mixed((draw(function, seed) for function in FUNCTIONS), seed)
         for name in everyone():
             if name == ORACLE:  # Under a steady attack, it holds whichever fixed order did best.
                 arena.record(survived, name, max(survived.runs[each][-1] for each in fixed_orders()))

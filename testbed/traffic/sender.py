@@ -16,7 +16,7 @@ BATCH = 64
 CATCH_UP = 1.6
 MAX_LAG_S = 0.02
 
-_NAP_S = 0.0002
+_NAP_S = 0.0003
 _SOL_PACKET, _PACKET_QDISC_BYPASS = 263, 20
 _IOVEC, _MMSGHDR = struct.Struct("PN"), struct.Struct("PIPNPNi4xI4x")
 
@@ -50,6 +50,8 @@ def send(link: socket.socket, burst: Burst) -> int:
             sent += max(0, sendmmsg(link.fileno(), first, count, 0))
         if due < BATCH:
             time.sleep(_NAP_S)
+        elif (early_s := burst.start_s + free_s - time.monotonic()) > _NAP_S / 4:
+            time.sleep(early_s - _NAP_S / 5)  # A sleep overruns by about that much.
     return sent
 
 

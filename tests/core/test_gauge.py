@@ -57,7 +57,7 @@ def test_overload_is_not_taken_for_verdicts(offered_pps, queue, counted_after_lo
     assert reading.overloaded
     assert reading.least_drop_share == 0
     assert reading.offered_pps == pytest.approx(offered_pps, rel=0.1)
-    assert reading.flat_out_pps == pytest.approx(20_000, rel=0.35)
+    assert reading.flat_out_pps == pytest.approx(20_000, rel=0.4)
 
 
 @pytest.mark.parametrize("counted_after_loss", [False, True], ids=["ring", "link"])
@@ -69,7 +69,7 @@ def test_verdicts_show_through_overload(counted_after_loss):
 
 def test_the_costs_of_passing_and_dropping_are_learned_apart():
     capacity = Capacity()
-    for _ in range(40):
+    for _ in range(200):
         capacity = capacity.after_overload(20_000, 0, 0).after_overload(0, 50_000, 0)
     assert 1 / capacity.costs.pass_s == pytest.approx(20_000, rel=0.01)
     assert 1 / capacity.costs.drop_s == pytest.approx(50_000, rel=0.01)

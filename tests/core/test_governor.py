@@ -25,11 +25,11 @@ class World:
 
     def run(self, seconds, floods=(), users_pps=USERS_PPS):
         """Each flood is the functions that would drop it, and its rate. Returns the changes of order."""
-        changes = sum(self.governor.changes.values())
+        changes = sum(self.governor.journal.counts.values())
         for _ in range(round(seconds / TICK_S)):
             self.now_s += TICK_S
             self._tick([*floods, ((), users_pps)])
-        return sum(self.governor.changes.values()) - changes
+        return sum(self.governor.journal.counts.values()) - changes
 
     def _tick(self, flows):
         order, observations, self.served = self.governor.order, {}, 1.0
@@ -60,7 +60,7 @@ def strong(name):
 @pytest.mark.parametrize("start", permitted_orders(chain()))
 def test_the_function_that_drops_a_flood_goes_first_stays_there_and_then_goes_back(start, dropper):
     world = World(strong(dropper), chain(functions=start))
-    assert world.run(0.2, [([dropper], 60_000)]) == (start[0] != dropper)
+    assert world.run(0.3, [([dropper], 60_000)]) == (start[0] != dropper)
     assert (world.governor.order[0], world.served) == (dropper, 1)
     assert world.run(30, [([dropper], 60_000)]) == 0
     assert world.run(CALM_S - 0.5) == 0
@@ -71,7 +71,7 @@ def test_the_function_that_drops_a_flood_goes_first_stays_there_and_then_goes_ba
 def test_a_decision_records_what_was_seen_expected_and_gained():
     world = World(strong("ids"))
     world.run(2, [(["ids"], 60_000)])
-    (decision,) = world.governor.decisions
+    (decision,) = world.governor.journal.decisions
     assert "ids drops 98%" in decision.seen
     assert "ddos is overloaded" in decision.seen
     assert decision.measured_gain == pytest.approx(decision.expected_gain, abs=0.1)
@@ -125,5 +125,5 @@ def test_a_pin_holds_under_attack_and_the_planner_resumes_without_it():
     world.governor.pin(("firewall", "ddos", "ids"), 0)
     assert world.run(2, [(["ids"], 60_000)]) == 0
     world.governor.unpin(world.now_s)
-    world.run(0.2, [(["ids"], 60_000)])
+    world.run(0.3, [(["ids"], 60_000)])
     assert world.governor.order[0] == "ids"
