@@ -8,6 +8,7 @@ from math import inf, sqrt
 
 from chains.discovery import MIN_SAMPLES, discover
 from chains.estimate import Observation
+from chains.evidence import Evidence
 from chains.gauge import FLOOD_MIN_PPS, Upstream, Window
 from chains.headers import PORT_PROTOCOLS
 from chains.model import Chain, Direction, Headers, Order, Prefix
@@ -54,13 +55,15 @@ class ClassBook:
 
     def sheddable(self, each: Class) -> bool:
         name = each.dropper
-        if not self.chain.shed or name is None or each.has_users or each.drops[name] < NEARLY_ALL:
+        if not self.chain.shed or name is None or each.has_users:
             return False
-        evidence = each.evidence[name]
+        evidence = each.evidence.get(name, Evidence())
         if evidence.seen >= 1 and self.samples.may_have_users(each.signature):
             return False
-        # Once shed or paused, a class shows too little to prove itself anew. Evidence against it still counts.
-        return each.over_limit_s > -inf or evidence.most_pass_share <= SHED_MOST_PASS_SHARE
+        # Once shed or paused, a class shows too little to prove itself anew, and a rate limiter passes a larger share
+        # of it. It stays sheddable for as long as its function drops most of it.
+        proved = each.drops[name] >= NEARLY_ALL and evidence.most_pass_share <= SHED_MOST_PASS_SHARE
+        return proved or each.over_limit_s > -inf
 
     def sampled_upstream(self, name: str) -> Upstream:
         """What the last window's samples say was sent towards a function."""
@@ -133,7 +136,7 @@ class ClassBook:
             }
             scale.weigh(each, legs, parent, order)
             alike = parent is not self.rest and each.dropper in (None, parent.dropper)
-            if len(_at_edge(legs)) < MIN_SAMPLES / 2:
+            if len(_at_edge(legs)) < MIN_SAMPLES / 2 or (alike and self.sheddable(parent)):
                 continue
             if each.flooding_s == now_s and (not alike or (each.dropper and parent.has_users and not each.has_users)):
                 if not any(other.signature.covers(each.signature) for other in self.classes if other not in groups):

@@ -15,7 +15,7 @@ from chains.governor import Governor
 from chains.model import Chain, Direction, Topology
 from chains.orders import permitted_orders
 from chains.plan import ClassPlan
-from chains.planner import BUSY, TIE, Cause
+from chains.planner import TIE, Cause
 from chains.routing import Mixed, droppers, rerouted, soonest, split
 from chains.shedding import FILL, Budget, Strain, burdened, limits_pps
 from chains.streams import Route, Stream, reach, total_work, whole
@@ -32,6 +32,9 @@ MIN_LOSS_SHARE = 0.1
 
 # While others are overloaded, a function that is not is asked for this much more each second, up to that headroom.
 HOPE_PER_S = 0.1
+
+# A meter lets in at least this many times what the function passes, or a rate limiter would seem to drop nothing.
+LEAST_OVER_PASSED = 5.0
 
 # A meter stays on this long after its class last reached it.
 RELEASE_S = 3.0
@@ -177,6 +180,8 @@ class Strategy:
         self._budgets = budgets
         fills = {name: budget.fill for name, budget in budgets.items()}
         for each, limit_pps in zip(floods, limits_pps(list(floods.values()), others, costs, fills), strict=True):
+            passed_pps = (each.limit_pps or 0.0) * (1 - max(each.drops.values()))
+            limit_pps = max(limit_pps, LEAST_OVER_PASSED * passed_pps)
             if each.steady_pps > limit_pps:
                 each.over_limit_s = now_s
             if now_s - each.over_limit_s >= RELEASE_S or limit_pps == inf:

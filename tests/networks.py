@@ -22,11 +22,11 @@ def topology(*chains):
     return Topology({"s1": Switch("s1", 1)}, functions, {each.name: each for each in chains or (chain(),)})
 
 
-def rules_for(network, orders=None, service=None, labels=None, hold_fragments=False, **options):
+def rules_for(network, orders=None, service=None, labels=None, hold_fragments=False, classes=(), **options):
     labels = labels or assign_labels(network, "s1", {})
     plan = Plan(
         {
-            name: ChainPlan((orders or {}).get(name, each.functions), labels[name], hold_fragments)
+            name: ChainPlan((orders or {}).get(name, each.functions), labels[name], hold_fragments, tuple(classes))
             for name, each in network.chains.items()
         },
         dict.fromkeys(network.functions, Service.SERVE) | (service or {}),

@@ -19,6 +19,7 @@ from testbed.scenario import Phase
 from testbed.traffic.floods import FLOODS, mixed
 
 REORDERS = 200
+SAMPLES = "rechain_sflow_samples_total"
 BY_HAND = "ovs-ofctl add-flows"
 
 # A real switch, sampling densely enough to send more than the target.
@@ -46,9 +47,9 @@ def run(arena: Arena) -> Result:
 
             lab.switch.sample(DENSE_SAMPLING)
             frames = mixed((FLOODS[name].frames(seed) for name in ("reflection", "http", "ids")), seed)
-            before, _ = _samples(arena), daemon.cpu_percent()
+            before, _ = lab.daemon.metric(SAMPLES), daemon.cpu_percent()
             recording = player([Phase("attack", 5, frames, FLOOD_PPS)])
-            arena.record(samples, RECHAIN, (_samples(arena) - before) / recording.duration_s)
+            arena.record(samples, RECHAIN, (lab.daemon.metric(SAMPLES) - before) / recording.duration_s)
             arena.record(cpu, "rechain, sampling densely", daemon.cpu_percent())
             arena.record(memory, "rechain, sampling densely", daemon.memory_info().rss / 1e6)
         for classes in (4, 32):
@@ -72,11 +73,6 @@ def _median_ms(work: Callable[[], object], times: int) -> float:
         return 1000 * (time.perf_counter() - start_s)
 
     return median(once() for _ in range(times))
-
-
-def _samples(arena: Arena) -> float:
-    lines = arena.lab.daemon.request("GET", "/metrics").text.splitlines()
-    return next(float(line.split()[1]) for line in lines if line.startswith("rechain_sflow_samples_total"))
 
 
 def _planner(classes: int, seed: int) -> Callable[[], object]:

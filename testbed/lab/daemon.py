@@ -81,6 +81,11 @@ class Daemon:
     def chain(self, name: str = CHAIN) -> Json:
         return self._call("GET", f"/api/v1/chains/{name}")
 
+    def metric(self, name: str) -> float:
+        """The sum of its series."""
+        lines = self.request("GET", "/metrics").text.splitlines()
+        return sum(float(line.split()[-1]) for line in lines if line.startswith((f"{name} ", f"{name}{{")))
+
     def pin(self, order: Sequence[str], name: str = CHAIN) -> Json:
         return self._call("PUT", f"/api/v1/chains/{name}/order", json={"order": list(order)})
 

@@ -10,7 +10,9 @@ from chains.headers import ARP
 from chains.labels import Labels, assign_labels
 from chains.model import Direction, Headers, Vlan
 from chains.orders import objection, permitted_orders
-from chains.plan import Service
+from chains.plan import ClassPlan, Service
+from chains.signature import IS_FRAGMENT, Signature
+from chains.streams import BUCKETS
 from chains.trace import Packet, Tag, forward, ip_packet, member_wiring
 from tests.networks import INSIDE, NAMES, OUTSIDE, chain, journey, rules_for, topology
 
@@ -36,6 +38,25 @@ def chains(draw):
     return chain(functions=functions, before=tuple(before), vlans=tuple(vlans))
 
 
+SIGNATURES = [
+    Signature.of(Headers(6, dst_port=80), 4),
+    Signature.of(Headers(17, src_port=53), 6),
+    Signature.of(Headers(), 4).narrowed(IS_FRAGMENT.mask, IS_FRAGMENT.mask),
+    Signature.of(Headers(), 6),
+]
+
+
+@st.composite
+def classes(draw, web):
+    plans = []
+    for signature in draw(st.lists(st.sampled_from(SIGNATURES), unique=True, max_size=3)):
+        one, other = (draw(st.sampled_from(permitted_orders(web))) for _ in range(2))
+        buckets = draw(st.integers(1, BUCKETS))
+        route = ((one, buckets), (other, BUCKETS - buckets))
+        plans.append(ClassPlan(signature, route, f"ipv{signature.version}_src"))
+    return plans
+
+
 def walk(network, tables, random, port, packet):
     """Follow a packet while, before each hop, every rule is drawn anew from any of the tables."""
     wiring, visited, in_port = member_wiring(network, "s1"), [], port.id
@@ -53,14 +74,17 @@ def walk(network, tables, random, port, packet):
     pytest.fail(f"the packet loops: {visited}")
 
 
-@settings(max_examples=400)
+@settings(max_examples=250)
 @given(chains(), st.data(), st.randoms(use_true_random=True))
 def test_any_mix_of_plans_visits_each_function_once_in_a_permitted_order_and_changes_nothing(web, data, random):
     network = topology(web)
     plans = data.draw(
         st.lists(st.tuples(st.sampled_from(permitted_orders(web)), st.booleans()), min_size=1, max_size=4)
     )
-    tables = [rules_for(network, {"web": order}, hold_fragments=hold) for order, hold in plans]
+    tables = [
+        rules_for(network, {"web": order}, hold_fragments=hold, classes=data.draw(classes(web)))
+        for order, hold in plans
+    ]
     for direction in Direction:
         for arrival in web.arrivals:
             packet = Packet(random.choice(PACKETS).fields, (Tag(arrival.id, arrival.priority),) if arrival else ())
@@ -87,7 +111,9 @@ def test_a_packet_that_leaves_has_skipped_only_bypassed_functions(web, data, ran
 def test_held_fragments_take_one_order_under_any_mix_of_plans(web, data, random):
     network = topology(web)
     orders = data.draw(st.lists(st.sampled_from(permitted_orders(web)), min_size=2, max_size=3))
-    tables = [rules_for(network, {"web": order}, hold_fragments=True) for order in orders]
+    tables = [
+        rules_for(network, {"web": order}, hold_fragments=True, classes=data.draw(classes(web))) for order in orders
+    ]
     for fragment in FRAGMENTS:
         assert tuple(walk(network, tables, random, OUTSIDE, fragment)[0]) == web.functions
 

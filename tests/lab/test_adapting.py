@@ -1,5 +1,6 @@
 import pytest
 
+from testbed.bench.port_steering import steer
 from testbed.lab.network import Capacities
 from testbed.scenario import Phase, play
 from testbed.traffic.floods import FLOODS
@@ -12,6 +13,7 @@ WEAK_PPS = 10_000
 
 def start(lab, functions, capacities):
     config = lab.config()
+    del config["sflow"]  # Port counters and heartbeats alone.
     config["chains"]["web"]["functions"] = functions
     lab.limit(capacities)
     lab.daemon.start(config)
@@ -29,13 +31,11 @@ def start(lab, functions, capacities):
     ids=["http", "syn", "reflection", "ids"],
 )
 def test_from_the_worst_order_users_are_served_a_second_into_a_flood(lab, name, worst, capacities):
-    start(lab, worst, capacities)
     flood = FLOODS[name]
-    lab.daemon.pin(worst)
+    lab.limit(capacities)
+    steer(lab, worst)
     assert play(lab, [Phase(name, 2, flood.frames(7), RATE_PPS)]).served(1, 2) < 0.8, "the fixed order must suffer"
 
-    lab.daemon.unpin()
-    lab.daemon.stop()
     start(lab, worst, capacities)
     assert play(lab, [Phase(name, 4, flood.frames(8), RATE_PPS)]).served(1, 4) >= 0.95
     chain = lab.daemon.chain()

@@ -103,6 +103,7 @@ def test_a_dead_ids_closes_the_chain_until_it_is_back(ready):
 def test_with_bypass_a_dead_ids_is_left_out_but_an_overloaded_one_is_not(lab):
     config = lab.config()
     config["functions"]["ids"]["on_failure"] = "bypass"
+    config["chains"]["web"]["shed"] = False
     lab.daemon.start(config)
     lab.daemon.wait_ready()
     lab.limit(Capacities(ids_cores=0.05))

@@ -1,5 +1,6 @@
 """The lab as a user meets it: through the command, and from an installed wheel."""
 
+import json
 import os
 import signal
 import subprocess
@@ -73,6 +74,14 @@ def test_the_lab_is_removed_however_the_demo_ends(tmp_path, how):
         demo.send_signal(how)
         assert b"Traceback" not in demo.communicate()[1]
     wait_for(lambda: not leftovers(f"{demo.pid}.0"), "the lab to be removed")
+
+
+def test_a_benchmark_prints_one_object_and_draws_a_plot(tmp_path):
+    done = run(*RECHAIN, "bench", "controller", "--quick", "--json", cwd=tmp_path)
+    result = json.loads(done.stdout)
+    assert result["ratio"] == result["targets"][0]["value"] > 0
+    assert all(each["median"] > 0 for measure in result["measures"] for each in measure["contenders"].values())
+    assert (tmp_path / "rechain-controller.png").exists()
 
 
 def test_a_missing_program_or_missing_root_says_what_to_do():

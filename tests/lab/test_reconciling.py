@@ -14,8 +14,7 @@ def table(lab):
 
 
 def rules_sent(lab):
-    lines = lab.daemon.request("GET", "/metrics").text.splitlines()
-    return next(float(line.split()[1]) for line in lines if line.startswith("rechain_switch_rule_changes_total"))
+    return lab.daemon.metric("rechain_switch_rule_changes_total")
 
 
 @pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL], ids=lambda how: how.name)
