@@ -25,7 +25,7 @@ PROBING_PER_S = 0.005
 LEAST_FILL = 0.1
 
 # A software switch spends far more on a packet that it forwards than on one that a meter drops. When it is losing
-# packets itself, users' among them, the budgets are cut by this much, and only grow slowly from then on.
+# packets itself, users' among them, the budgets are cut to this share.
 STRAINED_CUT = 0.35
 STRAIN_MEMORY_S = 0.4
 STRAIN_SHARE = 0.03
@@ -58,7 +58,7 @@ class Budget:
     time_s: float
     cut_s: float
     delay_s: float
-    strained: bool
+    was_cut: bool
 
     @classmethod
     def first(cls, seen: Observation, now_s: float, *, strained: bool) -> "Budget":
@@ -69,7 +69,7 @@ class Budget:
     def after(self, seen: Observation, now_s: float, *, strained: bool) -> "Budget":
         """One step of feedback, while a meter is holding traffic to this budget."""
         if not seen.overloaded and not strained:
-            growth = RECOVERY_PER_S if self.fill < FILL and not self.strained else PROBING_PER_S
+            growth = RECOVERY_PER_S if self.fill < FILL and not self.was_cut else PROBING_PER_S
             fill = self.fill + growth * min(now_s - self.time_s, CUT_EVERY_S)
             return replace(self, fill=fill, time_s=now_s, delay_s=seen.delay_s)
         if now_s - self.cut_s < CUT_EVERY_S:
@@ -77,7 +77,7 @@ class Budget:
         served = max(0.5, 1 - seen.lost_pps / seen.offered_pps) if seen.offered_pps else 1.0
         draining = seen.delay_s < self.delay_s * CUT
         fill = self.fill * STRAINED_CUT if strained else self.fill if draining else min(self.fill * CUT * served, FILL)
-        return Budget(max(LEAST_FILL, fill), now_s, now_s, seen.delay_s, self.strained or strained)
+        return Budget(max(LEAST_FILL, fill), now_s, now_s, seen.delay_s, self.was_cut or strained or not draining)
 
 
 def burdened(stream: Stream) -> list[str]:

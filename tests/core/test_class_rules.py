@@ -50,6 +50,6 @@ def test_the_allowlist_is_never_metered():
 
 def test_a_class_takes_nothing_from_another_chain():
     network = topology(chain(match=(Headers(17, dst_port=53),)), chain("rest", CONFIGURED[::-1]))
-    rules = [rule for rule in rules_for(network, classes=[ClassPlan(UDP, whole(THIRD))])]
+    rules = rules_for(network, classes=[ClassPlan(UDP, whole(THIRD))])
     tags = {forward(rules, OUTSIDE.id, datagram(port=port)).packet.tags[0].vlan_id for port in (53, 54)}
     assert len(tags) == 2

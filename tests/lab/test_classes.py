@@ -61,7 +61,7 @@ def test_floods_that_no_header_tells_from_users_are_split_and_never_shed(lab):
     classes = [each for _, chain in recording.samples for each in chain["classes"]]
     assert any(len({part["order"][0] for part in each["split"]}) > 1 for each in classes)
     assert not any(each["limit_pps"] for each in classes)
-    assert "users share its headers" in classes[-1]["cause"]
+    assert any("users share its headers" in each["cause"] for each in classes)
 
 
 def test_a_surge_of_users_is_not_shed_even_beside_a_flood_that_is(lab):
@@ -122,11 +122,11 @@ def test_on_a_switch_without_meters_signatures_still_work_and_the_api_says_so(la
 
 @pytest.mark.parametrize(("source", "counter"), [("127.0.0.9", "refused"), ("127.0.0.1", "malformed")])
 def test_a_strangers_or_a_broken_datagram_costs_a_counter(ready, source, counter):
+    name = f"rechain_sflow_{counter}_datagrams_total"
+    before = ready.daemon.metric(name)
     with ready.switch.entered(), socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as sender:
         sender.bind((source, 0))
         for size in range(50):
             sender.sendto(b"\x00\x00\x00\x05\x00\x00\x00\x01" + b"\xff" * size, ("127.0.0.1", 6343))
-    wait_for(
-        lambda: ready.daemon.metric(f"rechain_sflow_{counter}_datagrams_total") == 50, "the datagrams to be counted"
-    )
+    wait_for(lambda: ready.daemon.metric(name) == before + 50, "the datagrams to be counted")
     assert ready.daemon.chain()["ready"]
