@@ -51,6 +51,10 @@ class Fault(Enum):
     DROPS_LABEL = auto()
 
 
+# Only these can lead to a bypass. A member that forwards anything at all is alive, however wrongly it does it.
+_DEATH = (Fault.NO_PORT, Fault.LINK_DOWN, Fault.SILENT)
+
+
 class Check(NamedTuple):
     """A full-size heartbeat with one label."""
 
@@ -85,7 +89,7 @@ class Admission:
     def service(self, on_failure: OnFailure) -> Service:
         if self.state is State.ADMITTED or self._trusted:
             return Service.SERVE
-        dead = self.state is State.FAILED and not self._backlog_rounds
+        dead = self.finding is not None and self.finding.fault in _DEATH and not self._backlog_rounds
         return Service.BYPASS if dead and on_failure is OnFailure.BYPASS else Service.BLOCK
 
     def heard(self, direction: Direction, check: Check | None = None) -> None:

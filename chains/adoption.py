@@ -15,6 +15,7 @@ class Adopted:
     order: Order
     serving: frozenset[str]
     """The functions whose traffic was trusted, on the very ports that the config gives them now."""
+    bypassed: frozenset[str]
     holds_fragments: bool
     takes_vlans: bool
 
@@ -54,6 +55,7 @@ def adopt(topology: Topology, chain: Chain, installed: Sequence[Rule], numbers: 
         labels,
         order=next(filter(in_force, candidates), chain.functions),
         serving=serving,
+        bypassed=frozenset(name for name in hops if entries and not any(rule.actions for rule in hops[name])),
         holds_fragments=any(rule.slot for rule in entries) or not entries,
         takes_vlans=any(dict(rule.match).get("vlan_vid") for rule in entries),
     )

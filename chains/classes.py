@@ -6,6 +6,7 @@ A wrong guess is harmless to inspection, because a class only ever changes the o
 from collections.abc import Iterable, Mapping, Sequence
 from math import inf, sqrt
 
+from chains.class_rules import rule_count
 from chains.discovery import MIN_SAMPLES, discover
 from chains.estimate import Observation
 from chains.evidence import Evidence
@@ -39,19 +40,36 @@ class ClassBook:
     def __init__(self, chain: Chain, allowlist: Sequence[Prefix]) -> None:
         self.chain = chain
         self.samples = Samples()
-        self.samples.is_flood = lambda header: any(header & mask == value for value, mask in self._signatures)
+        self.samples.is_flood = lambda header: any(header & mask == value for value, mask in self._floods)
         self.classes: list[Class] = []
         """The narrowest first: a packet belongs to the first that matches."""
         self.rest = Class(Signature(), -inf, -inf)
         self._exempt = [Signature.of(Headers(src=prefix), prefix.version) for prefix in allowlist]
         self._candidates: list[Class] = []
-        self._signatures: list[Signature] = []
+        self._floods: list[Signature] = []
         self._updated_s = -inf
         self._batches: Mapping[Leg, Batch] = {}
 
     def keep(self, classes: Iterable[Class]) -> None:
         self.classes = sorted(classes, key=lambda each: (not each.signature.fragment, -each.signature.mask.bit_count()))
-        self._signatures = [each.signature for each in self.classes]
+        self._floods = [each.signature for each in self.classes if not each.has_users]
+
+    def keep_within_rule_budget(self) -> None:
+        """The oldest stay, so that a stream of new floods cannot make the rules churn."""
+        room = self.chain.max_class_rules // (len(self.chain.arrivals) * max(1, len(self.chain.match)))
+        fitting = []
+        for each in sorted(self.classes, key=lambda each: each.seen_s):
+            if (needed := rule_count(each.plan)) <= room:
+                fitting.append(each)
+                room -= needed
+        if len(fitting) < len(self.classes):
+            self.keep(fitting)
+
+    def hold(self, now_s: float) -> None:
+        """Let nothing lapse or be released while there are no samples to judge by."""
+        for each in self.classes:
+            each.flooding_s = now_s
+            each.over_limit_s = now_s if each.limit_pps else each.over_limit_s
 
     def sheddable(self, each: Class) -> bool:
         name = each.dropper
@@ -77,12 +95,18 @@ class ClassBook:
         noise_pps = 2.5 * sqrt(sum(len(each.headers) * each.each_pps**2 for each in batches))
         return Upstream(likely_pps, max(0.0, likely_pps - noise_pps))
 
-    def update(self, observations: Mapping[str, Observation], window: Window, order: Order) -> None:
+    def update(
+        self, observations: Mapping[str, Observation], window: Window, order: Order, *, seeking: bool, needed: bool
+    ) -> None:
+        """`seeking`: the chain may have classes. `needed`: another chain's plan depends on this one's rate."""
+        if not seeking:
+            self.keep(())
+            self._candidates = []
         now_s, elapsed_s = window.end_s, min(window.end_s - self._updated_s, window.end_s - window.start_s)
         self._updated_s = now_s
         readings = [seen.readings[Direction.INBOUND] for seen in observations.values()]
         troubled = any(each.overloaded or each.offered_pps - each.passed_pps >= FLOOD_MIN_PPS for each in readings)
-        if not troubled and not self.classes:
+        if not (troubled and seeking) and not needed:
             self._candidates, self._batches = [], {}
             return
         self._batches = self.samples.window(window.start_s, now_s)
@@ -92,7 +116,7 @@ class ClassBook:
             scale.weigh(each, legs, each, order)
             if each.dropper is None and len(each.route) <= 1 and each is not self.rest:
                 each.split_by = _split_field(each.signature, _at_edge(legs))
-        if troubled:
+        if troubled and seeking:
             self._propose(groups, now_s)
         self._try_candidates(groups, scale, order, now_s)
         self.keep(each for each in self.classes if now_s - each.flooding_s < LAPSE_S)
@@ -104,7 +128,8 @@ class ClassBook:
             for value, mask in self._exempt:
                 exempt += [header for header in left if header & mask == value]
                 left = [header for header in left if header & mask != value]
-            for each, (value, mask) in zip(self.classes, self._signatures, strict=True):
+            for each in self.classes:
+                value, mask = each.signature
                 if members := [header for header in left if header & mask == value]:
                     groups[each][leg] = members
                     left = [header for header in left if header & mask != value]

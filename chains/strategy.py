@@ -4,9 +4,9 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from math import inf
 from statistics import median
+from typing import NamedTuple
 
 from chains.capacity import Costs
-from chains.class_rules import rule_count
 from chains.classes import ClassBook
 from chains.decisions import Decision, class_change, class_seen, relief
 from chains.estimate import Demand, Estimate, Observation, estimate
@@ -36,10 +36,20 @@ HOPE_PER_S = 0.1
 # A meter lets in at least this many times what the function passes, or a rate limiter would seem to drop nothing.
 LEAST_OVER_PASSED = 5.0
 
+# If samples stop while the edges still count the flood, the classes stay as they are. Below this, a gap may be luck.
+BLIND_MIN_PPS = 2000.0
+
 # A meter stays on this long after its class last reached it.
 RELEASE_S = 3.0
 
 Portions = Callable[[Chain], Mapping[tuple[str, Direction], float]]
+
+
+class Entering(NamedTuple):
+    """The traffic at the outside edges, by port counters and by samples."""
+
+    counted_pps: float
+    sampled_pps: float
 
 
 class Strategy:
@@ -55,42 +65,39 @@ class Strategy:
         self._observations: Mapping[str, Observation] = {}
 
     def class_plans(self, name: str) -> tuple[ClassPlan, ...]:
-        if self._governors[name].pinned:
-            return ()
-        book = self.books[name]
-        room = book.chain.max_class_rules // (len(book.chain.arrivals) * max(1, len(book.chain.match)))
-        plans = {}
-        for each in sorted(book.classes, key=lambda each: each.seen_s):
-            plan = ClassPlan(each.signature, each.route, each.split_by if len(each.route) > 1 else None)
-            if each.route and (needed := rule_count(plan)) <= room:
-                plans[each], room = plan, room - needed
-        return tuple(plans[each] for each in book.classes if each in plans)
+        classes = () if self._governors[name].pinned else self.books[name].classes
+        return tuple(each.plan for each in classes if each.route)
 
     def step(
         self,
         observations: Mapping[str, Observation],
         window: Window,
-        entering_pps: float,
+        entering: Entering,
         portions: Portions,
         settled: Collection[str],
     ) -> None:
-        """`entering_pps` is counted at the edges. `settled` names the chains whose routes outlast the window."""
+        """`settled` names the chains whose routes outlast the window."""
         self._observations, now_s = observations, window.end_s
         before = {
             name: {each: (each.route, each.limit_pps) for each in book.classes} for name, book in self.books.items()
         }
+        flooding_pps = sum(each.steady_pps for classes in before.values() for each in classes)
+        blind = not entering.sampled_pps and entering.counted_pps > flooding_pps / 2 >= BLIND_MIN_PPS
         for name, book in self.books.items():
             governor = self._governors[name]
-            if governor.pinned or not book.chain.max_classes:
-                book.keep(())
+            seeking = not governor.pinned and book.chain.max_classes > 0
+            if blind and seeking:
+                book.hold(now_s)
             else:
-                book.update({each: observations[each] for each in book.chain.functions}, window, governor.order)
-        if any(before.values()) or any(book.classes for book in self.books.values()):
-            sampled_pps = sum(each.rate_pps for book in self.books.values() for each in (*book.classes, book.rest))
+                own = {each: observations[each] for each in book.chain.functions}
+                book.update(own, window, governor.order, seeking=seeking, needed=any(before.values()))
+        if not blind and (any(before.values()) or any(book.classes for book in self.books.values())):
             one_in = max(book.samples.one_in for book in self.books.values())
-            self._strain = self._strain.after(entering_pps, sampled_pps, one_in, now_s)
+            self._strain = self._strain.after(*entering, one_in, now_s)
             costs = self._costs()
             self._route(costs, now_s)
+            for book in self.books.values():
+                book.keep_within_rule_budget()
             self._shed(costs, now_s)
             for name, book in self.books.items():
                 self._record(book, before[name], costs, now_s)
@@ -138,6 +145,9 @@ class Strategy:
                     each.route, each.routed_s = route, now_s
                 elif not each.dropper and droppers(each.drops) and each.steady_pps >= FLOOD_MIN_PPS:
                     mixed[each] = Mixed(each.stream(self._governors[name].order), orders, each.split_by is not None)
+                if not each.route and any(other.limit_pps for other in book.classes):
+                    # With no rule of its own it would fall into a wider class's meter.
+                    each.route, each.routed_s = whole(self._governors[name].order), now_s
         if not mixed or now_s - self._split_s < SPLIT_EVERY_S:
             return
         if not any(seen.capacity.costs and seen.overloaded for seen in self._observations.values()):

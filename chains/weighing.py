@@ -10,6 +10,7 @@ from chains.estimate import Observation
 from chains.evidence import MEMORY_S, Evidence
 from chains.gauge import FLOOD_MIN_PPS, Reading, Window
 from chains.model import Direction, Order
+from chains.plan import ClassPlan
 from chains.routing import MIN_DROP_SHARE, droppers
 from chains.samples import Batch, Leg
 from chains.signature import Signature
@@ -67,6 +68,10 @@ class Class:
         total = max(1.0, sum(self.drops.values()))  # Each share is measured apart, with its own error.
         drops = {name: share / total for name, share in self.drops.items()}
         return Stream(self.steady_pps, self.route or whole(order), drops)
+
+    @property
+    def plan(self) -> ClassPlan:
+        return ClassPlan(self.signature, self.route, self.split_by if len(self.route) > 1 else None)
 
     @property
     def dropper(self) -> str | None:

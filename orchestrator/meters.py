@@ -1,10 +1,14 @@
 """One switch's meters: which class has which, and at what rate. Other people's meters are left alone."""
 
+import logging
 from collections.abc import Collection, Iterable, Mapping
 
 from chains.rules import Rule, Verb
 from chains.signature import Signature
+from orchestrator.errors import NotConfirmed
 from orchestrator.openflow.switch import Switch
+
+log = logging.getLogger(__name__)
 
 Owner = tuple[str, Signature]
 
@@ -45,8 +49,16 @@ class Meters:
         """Set the meters that are wanted now, and return those of ours that are not."""
         unused = self._ours - self._wanted.keys()
         if changed := {number: rate for number, rate in self._wanted.items() if self._held.get(number) != rate}:
-            await self._switch.write_meters(changed, self._held)
-            self._held |= changed
+            try:
+                await self._switch.write_meters(changed, self._held)
+                self._held |= changed
+            except NotConfirmed as error:
+                # It has fewer than it said. Going without must not hold up the rules, which may be closing a chain.
+                self._held = await self._switch.read_meters()
+                self.count = min(self.count, max(self._held.keys() & self._ours, default=0))
+                self._numbers = {owner: number for owner, number in self._numbers.items() if number in self._held}
+                self._ours &= self._held.keys()
+                log.warning("%s; going on with %d meters", error, self.count)
         return unused
 
     async def delete(self, numbers: Collection[int]) -> None:

@@ -14,13 +14,14 @@ from chains.adoption import adopt
 from chains.attribution import portions, sole_feeders
 from chains.capacity import Capacity
 from chains.compiler import compile_rules
+from chains.counters import Series
 from chains.gauge import Upstream, Window
 from chains.governor import Governor
 from chains.labels import assign_labels
 from chains.model import Chain, Direction, Port, Topology
 from chains.plan import ChainPlan, Plan, Service
-from chains.rules import CONTROLLER, Rule, bind
-from chains.strategy import Strategy
+from chains.rules import CONTROLLER, Priority, Purpose, Rule, bind, rule
+from chains.strategy import Entering, Strategy
 from chains.trace import Tag
 from orchestrator import frames
 from orchestrator.errors import NotConfirmed
@@ -83,6 +84,8 @@ class Session:
             serving = [held[each.name] for each in users if function.name in held[each.name].serving]
             capacity = capacities.get(function.name, Capacity())
             member = self.members[function.name] = Member(function, mtus, self.ports, capacity, trusted=bool(serving))
+            if any(function.name in held[each.name].bypassed for each in users):
+                member.admission.fail(Fault.SILENT, " or ".join(Direction))
             member.prober.keeps_fragment_labels = any(not each.holds_fragments for each in serving)
         for chain in self._chains:
             self._governors[chain.name].resume(held[chain.name].order, self._loop.time())
@@ -97,6 +100,7 @@ class Session:
         self.sorter = SampleSorter(topology, name, self.labels, self.strategy.books)
         self._control_delays_s: deque[float] = deque(maxlen=round(WINDOW_S / QUICK_TICK_S))
         self._pressed_timer: asyncio.TimerHandle | None = None
+        self._sampled = Series()
         self._opening = True
         self.plan = Plan({}, {})
 
@@ -120,7 +124,7 @@ class Session:
             (name, each.signature): each.limit_pps
             for name, book in self.strategy.books.items()
             for each in book.classes
-            if each.limit_pps and any(each.signature == planned.signature for planned in chain_plans[name].classes)
+            if each.limit_pps and chain_plans[name].classes
         }
         plan = Plan(
             chain_plans,
@@ -128,6 +132,7 @@ class Session:
             sees_stacked_tags=self._stacked_tag_misses < STACKED_TAG_PATIENCE or not self._tests_stacked_tags,
             meters=self._meters.want(limits_pps),
         )
+        self.strategy.has_meters = self._meters.count > 0
         if self._meters.pending:
             self.reconciler.wake()
         if plan == self.plan and not force:
@@ -140,7 +145,10 @@ class Session:
         self._opening = opens or (self._opening and not self.reconciler.settled)
         self.plan = plan
         self._feeders = sole_feeders(self._topology, {name: each.order for name, each in plan.chains.items()})
-        self.reconciler.want(bind(compile_rules(self._topology, plan, self.name), self.ports.numbers), self.ports.owned)
+        rules = bind(compile_rules(self._topology, plan, self.name), self.ports.numbers)
+        unsteered = self.ports.owned - self.ports.by_number.keys()
+        rules += [rule(Purpose.STRAY, Priority.FLOOR, {"in_port": number}) for number in unsteered]
+        self.reconciler.want(rules, self.ports.owned)
         return True
 
     def obstacles(self, chain: Chain) -> list[str]:
@@ -207,7 +215,7 @@ class Session:
 
     def _beat(self, *, pressed_only: bool = False) -> None:
         now_s, pressure = self._loop.time(), False
-        for member in self.members.values():
+        for member in self.members.values() if self.reconciler.catches_probes else ():
             for way in Direction:
                 pressed = member.pressed(way, now_s)
                 pressure |= pressed
@@ -232,10 +240,12 @@ class Session:
             return max(0.0, entered.rate_pps(window.start_s, now_s) - left.rate_pps(window.start_s, now_s))
 
         observations = {name: member.observation for name, member in self.members.items()}
-        sampled = {book.chain.outside for book in self.strategy.books.values() if book.classes}
-        entering_pps = sum(self.ports.received[edge].rate_pps(window.start_s, now_s) for edge in sampled)
+        edges = {chain.outside for chain in self._chains}
+        counted_pps = sum(self.ports.received[edge].rate_pps(window.start_s, now_s) for edge in edges)
+        self._sampled.add(now_s, sum(self.sorter.sampled.pop(edge, 0) for edge in edges))
+        entering = Entering(counted_pps, self._sampled.rate_pps(window.start_s, now_s))
         self.strategy.step(
-            observations, window, entering_pps, lambda chain: portions(self._topology, chain, missing_pps), settled
+            observations, window, entering, lambda chain: portions(self._topology, chain, missing_pps), settled
         )
 
     def _upstream(self, member: Member, way: Direction, window: Window, settled: Collection[str]) -> Upstream:

@@ -76,7 +76,6 @@ class Collector:
         self.counts["samples"] += len(datagram.samples)
         for source, target, one_in, vlan_id, header in datagram.samples:
             came, went = self._interfaces.get((agent, source)), self._interfaces.get((agent, target))
-            if came and went and (owner := self._sessions.get(came[0])):
+            if came and (owner := self._sessions.get(came[0])) and came[1] in owner.ports.by_number:
                 ports = owner.ports.by_number
-                if came[1] in ports and went[1] in ports:
-                    owner.sorter.add(ports[came[1]], ports[went[1]], vlan_id, header, one_in, now_s)
+                owner.sorter.add(ports[came[1]], ports.get(went[1]) if went else None, vlan_id, header, one_in, now_s)

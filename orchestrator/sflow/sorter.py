@@ -1,5 +1,6 @@
 """Hand each sample of inbound traffic to its chain, with the leg of the way that it was taken on."""
 
+from collections import Counter
 from collections.abc import Mapping
 
 from chains.classes import ClassBook
@@ -14,7 +15,9 @@ class SampleSorter:
     def __init__(
         self, topology: Topology, switch: str, labels: Mapping[str, Labels], books: Mapping[str, ClassBook]
     ) -> None:
-        self._legs: dict[tuple[Port, Port, int], list[tuple[int, int, Samples, Leg]]] = {}
+        self.sampled: Counter[Port] = Counter()
+        """The packets that each port's samples stand for, since they were last taken out."""
+        self._legs: dict[tuple[Port, Port | None, int], list[tuple[int, int, Samples, Leg]]] = {}
         # Where chains share an edge and a first function, only their matches tell whose a frame is.
         for chain in sorted(topology.chains_on(switch), key=lambda chain: not chain.match):
             instances = {name: topology.functions[name].instance for name in chain.functions}
@@ -30,7 +33,8 @@ class SampleSorter:
                             for claim in (claims if claims and source is None else [Signature()])
                         )
 
-    def add(self, came: Port, went: Port, vlan_id: int, header: int, one_in: int, now_s: float) -> None:
+    def add(self, came: Port, went: Port | None, vlan_id: int, header: int, one_in: int, now_s: float) -> None:
+        self.sampled[came] += one_in
         for value, mask, samples, leg in self._legs.get((came, went, vlan_id), ()):
             if header & mask == value:
                 samples.add(leg, header, one_in, now_s)

@@ -60,3 +60,14 @@ def test_a_member_that_leaks_now_and_then_stays_out_and_one_that_is_mended_retur
         admission.fail(Fault.IGNORES_TAGS)
         assert run(admission, PATIENCE_ROUNDS - 1).state is State.FAILED
     assert run(admission, PATIENCE_ROUNDS).state is State.ADMITTED
+
+
+def test_only_a_dead_member_is_bypassed():
+    for fault, service in (
+        (Fault.LEAKS, Service.BLOCK),
+        (Fault.DOUBLES, Service.BLOCK),
+        (Fault.LINK_DOWN, Service.BYPASS),
+    ):
+        admission = admitted()
+        admission.fail(fault)
+        assert admission.service(OnFailure.BYPASS) is service

@@ -64,3 +64,9 @@ def test_a_member_that_had_failed_or_has_moved_is_not_trusted():
     assert "ids" not in adopt(NETWORK, web, rules_for(NETWORK, service={"ids": Service.BLOCK}), NUMBERS).serving
     assert adopt(NETWORK, web, RULES, NUMBERS | {10: 50}).serving == set(NAMES) - {"ddos"}
     assert not adopt(NETWORK, web, [], NUMBERS).serving
+
+
+def test_a_bypass_is_read_back_and_a_closed_chain_is_not_taken_for_one():
+    for service, bypassed in ((Service.BYPASS, {"ids"}), (Service.BLOCK, set())):
+        installed = rules_for(NETWORK, service={"ids": service})
+        assert adopt(NETWORK, NETWORK.chains["web"], installed, NUMBERS).bypassed == bypassed

@@ -80,6 +80,14 @@ def test_a_flood_that_rotates_its_port_gets_one_wider_class(lab):
     assert recording.served(recording.duration_s - 1.4, recording.duration_s) >= 0.9
 
 
+def test_shedding_goes_on_when_samples_stop_in_mid_attack(lab):
+    start(lab)
+    phases = [CALM, *[Phase(title, 2, FLOODS["http"].frames(1), 60_000) for title in ("seen", "blind", "blind")]]
+    recording = play(lab, phases, on_phase=lambda phase: phase.title == "blind" and lab.switch.sample(None))
+    assert recording.served(7.2, 8) >= 0.9
+    wait_for(lambda: "meter=" not in lab.switch.ofctl("dump-meters"), "the meters to go with the flood")
+
+
 def test_the_allowlist_the_budget_and_a_pin_are_honoured(lab):
     start(lab, {"allowlist": [str(ATTACKERS[6])]}, max_classes=2)
     _, chain = attack(lab, Phase("three", 3, THREE, 90_000))
