@@ -13,13 +13,13 @@ from testbed.scenario import Phase
 from testbed.traffic.floods import FLOODS, Flood
 
 FUNCTIONS = "firewall", "ids"
-FIREWALL_PPS, IDS_PPS = 64_000, 36_000
+FIREWALL_PPS, IDS_PPS = 100_000, 60_000
 
 # The firewall carries FIREWALL_PPS up to this frame size, and about 17 kpps of the IDS flood's frames.
-LEAST_BYTES = 320
+LEAST_BYTES = 200
 LARGE_BYTES = 1100
 
-RATES_PPS = {"http": (15_000, 30_000, 45_000, 60_000), "ids": (10_000, 20_000, 30_000, 40_000)}
+RATES_PPS = {"http": (24_000, 48_000, 72_000, 96_000), "ids": (14_000, 28_000, 42_000, 56_000)}
 
 
 def run(arena: Arena) -> Result:

@@ -34,7 +34,8 @@ def limit_link(host: Host, interface: str, rate_pps: int | None, least_bytes: in
     host.run("tc", "qdisc", "replace", "dev", interface, "root", "handle", "1:", *shape.split())
     # On two cores a user's packet is sent while the flood's sender is off its core, and so finds room in a queue that
     # is otherwise full. Dropping from the head takes that luck away: a link at twice its capacity loses half of both.
-    queue = f"parent 1:1 pfifo_head_drop limit {_QUEUE_FRAMES}"
+    # Where frames cost by size it would let the small ones through first, so there the queue drops from the tail.
+    queue = f"parent 1:1 {'pfifo_head_drop' if least_bytes == FRAME_BYTES else 'pfifo'} limit {_QUEUE_FRAMES}"
     host.run("tc", "qdisc", "add", "dev", interface, *queue.split())
 
 
