@@ -22,9 +22,6 @@ MEMBER_PPS = 18_000
 
 PUBLISHED, ORACLE, NO_SHEDDING, RECHAIN = "published controller", "oracle", "rechain, shedding off", "rechain"
 
-# The server counts a frame to this address, and does not answer it.
-_NOBODY = bytes.fromhex("02000000000f")
-
 Player = Callable[[Sequence[Phase]], Recording]
 
 
@@ -56,29 +53,28 @@ class Arena:
         ddos_pps: int | None = MEMBER_PPS,
         firewall_pps: int = MEMBER_PPS,
         ids_pps: int = MEMBER_PPS,
-        floods: Sequence[bytes] = (),
+        carried_pps: Callable[[Player], float] | None = None,
     ) -> None:
-        """Find the CPU quota at which the IDS handles `ids_pps` on this machine, and narrow the other two's links.
+        """Find the CPU quota at which the IDS carries `ids_pps` on this machine, and narrow the other two's links.
 
-        What a packet costs an IDS depends on the packet, so it can be measured on `floods`, a third of which it drops.
+        What a packet costs an IDS depends on the packet, so a benchmark may give its own way to measure that.
         """
-        frames, passed = [_NOBODY + frame[6:] for frame in floods], 2 / 3 if floods else 1
         cores, measured_pps = ids_pps / 150_000, 0.0
-        with self.contender("fixed: ids", ("ids",)):
-            for _ in range(3):
-                cores = min(0.9, cores * ids_pps / measured_pps) if measured_pps else cores
+        with self.contender("the IDS alone", ("ids",)) as player:
+            for _ in range(2 if carried_pps and self.quick else 4):
+                cores = min(0.9, cores * (ids_pps / measured_pps) ** 0.9) if measured_pps else cores
                 self.lab.limit(Capacities(ids_cores=cores))
-                measured_pps = self.throughput_pps(2 * ids_pps, frames=frames) / passed
-                if 0.95 < measured_pps / ids_pps < 1.1:
+                measured_pps = carried_pps(player) if carried_pps else self.throughput_pps(2 * ids_pps)
+                if 0.95 < measured_pps / ids_pps < 1.08:
                     break
         capacities = Capacities(ddos_pps, firewall_pps, cores)
         self.lab.limit(capacities)
         self.ids_pps, self.note = measured_pps, f"{str(capacities)[:-1]} ({measured_pps / 1000:.1f} kpps)."
         self.say(self.note)
 
-    def throughput_pps(self, offered_pps: float, duration_s: float = 1.0, frames: Sequence[bytes] = ()) -> float:
+    def throughput_pps(self, offered_pps: float, duration_s: float = 1.0) -> float:
         """Benign packets delivered to the server, once the queues on the way have filled."""
-        frames, start_s = list(frames or datagrams(0)), time.monotonic() + LEAD_S
+        frames, start_s = datagrams(0), time.monotonic() + LEAD_S
         sending = Sending(self.lab.client, [Burst(frames, offered_pps, start_s, duration_s + 0.6)])
         readings = []
         for at_s in (start_s + 0.4, start_s + 0.4 + duration_s):

@@ -27,8 +27,11 @@ from testbed.traffic.floods import FLOODS, disguised, mixed
 
 FIRST_PPS, LAST_PPS = 12_000, 768_000
 
-# One request is ten packets, five each way. An IDS spends its one quota on both ways; a link has room for each.
+# The packets that a request sends inbound.
 _PACKETS_EACH_WAY = 5
+
+# The server does not answer a frame to this address.
+_NOBODY = bytes.fromhex("02000000000f")
 
 
 def sustained_attack(arena: Arena) -> Result:
@@ -56,7 +59,9 @@ def no_signature(arena: Arena) -> Result:
 
 def _compare(arena: Arena, draw: Callable[[str, int], Sequence[bytes]]) -> Measure:
     """`draw` gives, for a function and a seed, the flood that the function drops."""
-    arena.scale(floods=mixed((draw(function, 0) for function in FUNCTIONS), 0))
+    # The IDS is scaled by the benchmark's own test, so that it carries as much as the other two do beside the users.
+    alone = [_NOBODY + frame[6:] for frame in mixed((draw(function, 0) for function in FUNCTIONS), 0)]
+    arena.scale(carried_pps=lambda player: _search(player, alone, arena.quick))
     survived = Measure("attack survived", "kpps")
     for seed in arena.seeds:
         frames = mixed((draw(function, seed) for function in FUNCTIONS), seed)
@@ -75,7 +80,7 @@ def _compare(arena: Arena, draw: Callable[[str, int], Sequence[bytes]]) -> Measu
 
 def _search(player: Player, frames: Sequence[bytes], quick: bool) -> float:
     """Double the rate until service fails, then halve the gap. What counts is the rate that was really sent."""
-    settle_s, judged_s, halvings = (0.75, 0.75, 3) if quick else (1.0, 1.25, 4)
+    settle_s, judged_s, halvings = (0.75, 0.6, 3) if quick else (1.0, 1.25, 4)
     survived_pps = 0.0
 
     def survives(rate_pps: float) -> bool:
@@ -99,7 +104,7 @@ def _search(player: Player, frames: Sequence[bytes], quick: bool) -> float:
 def _prediction_error(arena: Arena, survived: Measure, *, signature: bool) -> Measure:
     """`rechain plan`, told the lab's capacities, against what was measured."""
     users_pps = USERS_RPS * _PACKETS_EACH_WAY
-    capacities = {"ddos": MEMBER_PPS, "firewall": MEMBER_PPS, "ids": arena.ids_pps - users_pps}
+    capacities = {"ddos": MEMBER_PPS, "firewall": MEMBER_PPS, "ids": (arena.ids_pps + users_pps) * GOOD_SERVICE}
     mix = {
         "functions": {name: {"capacity": f"{rate_pps:.0f} pps"} for name, rate_pps in capacities.items()},
         "users": f"{users_pps} pps",
