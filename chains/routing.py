@@ -21,6 +21,9 @@ MIN_DROP_SHARE = 0.1
 # Among splits that are equally good for the busiest function, the one with less work in all wins.
 _WORK_WEIGHT = 0.01
 
+# And orders that are in use win over others. Many splits are equally good, and a leap between them brings new errors.
+_NOVELTY_WEIGHT = 0.02
+
 
 def droppers(drops: Mapping[str, float]) -> list[str]:
     return sorted((name for name in drops if drops[name] >= MIN_DROP_SHARE), key=lambda name: -drops[name])
@@ -44,7 +47,9 @@ def split(mixed: Sequence[Mixed], fixed: Sequence[Stream], costs: Mapping[str, C
     names = list(costs)
     base = np.array(list(total_work(fixed, costs).values()))
     works = [_works(each, names, costs) for each in mixed]
-    shares = _solve(works, base)
+    in_use = [dict(each.stream.route) for each in mixed]
+    novel = [order not in used for each, used in zip(mixed, in_use, strict=True) for order in each.orders]
+    shares = _solve(works, base, np.array(novel, dtype=float) / len(mixed))
     # Shares are rounded down to buckets, and each bucket left over goes where it burdens the busiest function least.
     totals = base + sum(share @ work for share, work in zip(shares, works, strict=True))
     routes = []
@@ -85,7 +90,7 @@ def _precedence(orders: tuple[Order, ...], names: tuple[str, ...]) -> tuple[Matr
     return np.array(ahead, dtype=float), np.array([name in orders[0] for name in names], dtype=float)
 
 
-def _solve(works: Sequence[Matrix], base: Matrix) -> list[Matrix]:
+def _solve(works: Sequence[Matrix], base: Matrix, novelty: Matrix) -> list[Matrix]:
     """Columns: each stream's share in each order, then the busiest utilisation. Rows: functions, then streams."""
     sizes = [len(work) for work in works]
     shares, functions = np.vstack(works), len(base)
@@ -97,7 +102,7 @@ def _solve(works: Sequence[Matrix], base: Matrix) -> list[Matrix]:
 
     program = highspy.HighsLp()
     program.num_col_, program.num_row_ = columns + 1, functions + len(works)
-    program.col_cost_ = np.append(_WORK_WEIGHT * shares.sum(axis=1), 1.0)
+    program.col_cost_ = np.append(_WORK_WEIGHT * shares.sum(axis=1) + _NOVELTY_WEIGHT * novelty, 1.0)
     program.col_lower_, program.col_upper_ = np.zeros(columns + 1), np.full(columns + 1, highspy.kHighsInf)
     program.row_lower_ = np.append(np.full(functions, -highspy.kHighsInf), np.ones(len(works)))
     program.row_upper_ = np.append(-base, np.ones(len(works)))

@@ -23,6 +23,7 @@ from chains.weighing import Class
 
 # A split is reconsidered no sooner than its effect can be measured.
 SPLIT_EVERY_S = 0.4
+MIN_SPLIT_GAIN = 0.02
 
 # A function that was never overloaded is taken to carry this much more than it has, or as much as its peers.
 UNKNOWN_HEADROOM = 1.25
@@ -160,10 +161,18 @@ class Strategy:
             name: each.faster(min(UNKNOWN_HEADROOM, 1 + HOPE_PER_S * ages_s.get(name, 0)))
             for name, each in costs.items()
         }
+        # Samples are noisy and buckets uneven. What the counters show beyond the model is taken to stay where it is.
+        modelled_pps = total_work(self._streams(), dict.fromkeys(costs, Costs(1.0, 1.0)))
+        errors = [
+            Stream(seen.offered_pps - modelled_pps[name], whole((name,)))
+            for name, seen in self._observations.items()
+            if all(each.routed_s < now_s - SPLIT_EVERY_S / 2 for each in mixed)
+        ]
+        fixed += errors
         routes = split(list(mixed.values()), fixed, costs)
-        now = total_work(self._streams(), costs)
+        now = total_work(self._streams() + errors, costs)
         then = total_work(fixed + rerouted(list(mixed.values()), routes), costs)
-        if max(then.values()) < max(now.values()) * (1 - TIE):
+        if max(then.values()) < max(now.values()) * (1 - MIN_SPLIT_GAIN):
             for each, route in zip(mixed, routes, strict=True):
                 if route != each.route:
                     each.route, each.routed_s = route, now_s
