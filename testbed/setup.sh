@@ -51,8 +51,12 @@ case "$wanted" in *suricata*)
         fi
         cp -a /etc/apt/sources.list.d "$scratch/sources"
         echo "deb $mirror $release-backports main" >"$scratch/sources/backports.list"
-        set -- "$@" -o "Dir::Etc::SourceParts=$scratch/sources"
-        apt-get "$@" update
+        sources="Dir::Etc::SourceParts=$scratch/sources"
+        apt-get "$@" -o "$sources" update
+        # The others go in first, so that only Suricata and the libraries that it needs come from there.
+        # shellcheck disable=SC2046
+        apt-get "$@" install -y --no-install-recommends $(echo "$wanted" | sed 's/ suricata//') >&2
+        apt-get "$@" -o "$sources" install -y --no-install-recommends -t "$release-backports" suricata >&2
     fi
     ;;
 esac
