@@ -35,6 +35,11 @@ rm -f $policy
 printf '#!/bin/sh\nexit 101\n' >$policy
 chmod +x $policy
 
+enabled() {
+    find /etc/systemd/system /etc/rc2.d -type l \( -path '*.wants/*.s*' -o -name 'S*' \) 2>/dev/null | sort
+}
+enabled >"$scratch/enabled"
+
 echo "Installing$wanted" >&2
 export DEBIAN_FRONTEND=noninteractive
 set -- -qq -o DPkg::Lock::Timeout=300
@@ -64,16 +69,10 @@ esac
 # shellcheck disable=SC2086
 apt-get "$@" install -y --no-install-recommends $wanted >&2
 
-for package in $wanted; do
-    case $package in
-    nginx-light) service=nginx ;;
-    openvswitch-switch | suricata | nftables) service=$package ;;
-    *) continue ;;
+# Undo what the packages, and those that they depend on, have enabled.
+enabled | comm -13 "$scratch/enabled" - | while read -r link; do
+    case $link in
+    /etc/rc2.d/*) update-rc.d "${link#/etc/rc2.d/S??}" disable ;;
+    *) rm -f "$link" ;;
     esac
-    if command -v systemctl >/dev/null; then
-        systemctl --quiet disable $service
-    elif [ -e /etc/init.d/$service ]; then
-        update-rc.d $service disable
-        rm -f /etc/systemd/system/*.wants/$service.service
-    fi
 done
