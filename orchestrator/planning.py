@@ -34,7 +34,7 @@ class Amount(NamedTuple):
 
 def _amount(value: object) -> Amount:
     word = values.text(value)
-    parts = re.fullmatch(r"([0-9]{1,15}(?:\.[0-9]{1,9})?) ?([kmgt]?)(pps|bit/s|bps)", word.lower())
+    parts = re.fullmatch(r"([0-9]{1,15}(?:\.[0-9]{1,9})?)\s*([kmgt]?)(pps|bit/s|bps)", word.lower())
     if not parts or "Bps" in word or not float(parts[1]):
         raise ValueError(f"{word[:80]!r} is not a rate; write one above zero, such as 18 kpps or 2.5 Gbit/s")
     return Amount(float(parts[1]) * _PREFIXES[parts[2]], parts[3] != "pps")

@@ -98,4 +98,4 @@ def _message(error: ErrorDetails, sections: Mapping[str, type[Section]]) -> str:
         cause = "write each as {id: 100, priority: 0}; the label uses the priority bits, so state what they leave as"
     else:
         cause = _WORDS.get(error["type"]) or error["msg"].removeprefix("Value error, ")
-    return f"{'.'.join(step[:80] for step in path)}: {cause}"
+    return f"{'.'.join(step[:80] for step in path)}: {cause}" if path else cause
