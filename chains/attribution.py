@@ -1,27 +1,31 @@
 """Tell from port counters whose traffic is whose. Where chains share a port, the answer may be that nobody knows."""
 
 from collections.abc import Callable, Mapping
-from itertools import pairwise
 
 from chains.model import Chain, Direction, Order, Port, Topology
 
+Stop = tuple[str | Port, Direction]
+"""A function, or the edge that a chain is left by."""
 
-def sole_feeders(topology: Topology, orders: Mapping[str, Order]) -> dict[Port, set[Port]]:
-    """For each port that traffic leaves the switch by, the ports that it came in by, if they feed nothing else."""
-    targets: dict[Port, set[Port]] = {}
+
+def sole_feeders(topology: Topology, orders: Mapping[str, Order]) -> dict[Stop, set[Port]]:
+    """For each stop, the ports that its traffic comes into the switch by, if they feed nothing else."""
+    targets: dict[Port, set[Stop]] = {}
     for name, order in orders.items():
         chain = topology.chains[name]
         for direction in Direction:
-            stops = [topology.functions[function].instance for function in direction.along(order)]
-            targets.setdefault(chain.entrance(direction), set()).add(stops[0].entrance(direction))
-            for here, there in pairwise(stops):
-                targets.setdefault(here.exit(direction), set()).add(there.entrance(direction))
-            targets.setdefault(stops[-1].exit(direction), set()).add(chain.exit(direction))
-    feeders: dict[Port, set[Port]] = {}
-    for source, ports in targets.items():
-        for port in ports:
-            feeders.setdefault(port, set()).add(source)
-    return {port: sources for port, sources in feeders.items() if all(len(targets[each]) == 1 for each in sources)}
+            sources = [chain.entrance(direction)]
+            for function in direction.along(order):
+                for source in sources:
+                    targets.setdefault(source, set()).add((function, direction))
+                sources = [each.exit(direction) for each in topology.functions[function].instances]
+            for source in sources:
+                targets.setdefault(source, set()).add((chain.exit(direction), direction))
+    feeders: dict[Stop, set[Port]] = {}
+    for source, stops in targets.items():
+        for stop in stops:
+            feeders.setdefault(stop, set()).add(source)
+    return {stop: sources for stop, sources in feeders.items() if all(len(targets[each]) == 1 for each in sources)}
 
 
 def portions(

@@ -52,6 +52,10 @@ class Capacity:
     """None until it has been seen overloaded."""
     learned_s: float = 0.0
 
+    def times(self, factor: float) -> "Capacity":
+        """For a pool that has grown or shrunk."""
+        return Capacity(self.proven_pps * factor, self.costs and self.costs.faster(factor), self.learned_s)
+
     def after_keeping_up(self, passed_pps: float, dropped_pps: float, now_s: float) -> "Capacity":
         costs = self.costs if now_s - self.learned_s < MEMORY_S else None
         if costs and costs.utilisation(passed_pps, dropped_pps) > 1:

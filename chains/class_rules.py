@@ -6,16 +6,16 @@ from functools import lru_cache
 from chains import headers as hdr
 from chains.model import Direction, Headers, Order
 from chains.plan import ClassPlan
-from chains.rules import Masked, Pattern, Priority, Rule
+from chains.rules import STEP, Masked, Pattern, Priority, Rule, aligned_runs
 from chains.steering import Lane
 from chains.streams import BUCKETS
 
 MAX_CLASSES = 32
 
 # Above a match's own entry rule: its classes, the allowlist, the rule that holds fragments; then fragment classes.
-FRAGMENT_OFFSET = MAX_CLASSES + 2
+FRAGMENT_OFFSET = STEP * (MAX_CLASSES + 2)
 MAX_FRAGMENT_CLASSES = 12
-ENTRY_PRIORITIES = FRAGMENT_OFFSET + MAX_FRAGMENT_CLASSES + 2
+ENTRY_PRIORITIES = FRAGMENT_OFFSET + STEP * (MAX_FRAGMENT_CLASSES + 2)
 
 
 def class_entry_rules(lane: Lane, claim: Pattern, priority: int, *, fragments: bool) -> Iterator[Rule]:
@@ -33,37 +33,38 @@ def class_entry_rules(lane: Lane, claim: Pattern, priority: int, *, fragments: b
         for rank, each in enumerate(reversed(group), 1):
             for order, part in _parts(each):
                 if pattern := hdr.intersection(claim, part):
-                    meter = lane.plan.meters.get((lane.chain.name, each.signature))
-                    yield lane.entry_rule(floor + rank, pattern, fragment=fragment, order=order, meter=meter)
+                    yield from lane.entry_rules(
+                        floor + STEP * rank, pattern, fragment=fragment, order=order, signature=each.signature
+                    )
         for prefix in lane.topology.allowlist if group else ():
             exempt = {**hdr.pattern(Headers(src=prefix), prefix.version), **(hdr.FRAGMENT if fragment else {})}
             if pattern := hdr.intersection(claim, exempt):
-                yield lane.entry_rule(floor + room + 1, pattern, fragment=fragment)
+                yield from lane.entry_rules(floor + STEP * (room + 1), pattern, fragment=fragment)
 
 
 def class_hop_rules(lane: Lane) -> Iterator[Rule]:
-    """Only along each class's own way. From any other state its packets follow the chain's order."""
+    """Only along each class's own way, as far as there is a choice. The first also counts what its function passes."""
     if lane.direction is Direction.INBOUND:
         for rank, each in enumerate(reversed(lane.chain_plan.classes), 1):
             for order, part in _parts(each):
-                for at, name in enumerate(order[:-2]):
-                    yield lane.hop_rule(Priority.HOP + rank, name, order[at + 1 :], part, order)
+                way = lane.way(order)
+                for at, state in enumerate(way[: max(1, len(way) - 2)]):
+                    counted = None if at else each.signature
+                    yield from lane.hop_rules(Priority.HOP + STEP * rank, state, part, order, counted)
 
 
 @lru_cache(maxsize=1024)
 def rule_count(each: ClassPlan) -> int:
-    """For one match and one way of arriving."""
-    return sum(max(1, len(order) - 1) for order, _ in _parts(each))
+    """For one match and one way of arriving, where each function has one instance."""
+    return sum(max(2, len(order) - 1) for order, _ in _parts(each))
 
 
 def _parts(each: ClassPlan) -> Iterator[tuple[Order, Pattern]]:
-    """Each order with the patterns of its buckets, in runs as long as one mask can select."""
-    pattern, start = each.signature.pattern, 0
+    """Each order with the patterns of its buckets."""
+    pattern, first = each.signature.pattern, 0
     for order, buckets in each.route:
-        end = start + buckets
-        while start < end:
-            size = min(start & -start or BUCKETS, 1 << (end - start).bit_length() - 1)
+        for start, size in aligned_runs(first, first + buckets):
             run = {each.split_by: Masked(start, BUCKETS - size)} if each.split_by and size < BUCKETS else {}
             if part := hdr.intersection(pattern, run):
                 yield order, part
-            start += size
+        first += buckets

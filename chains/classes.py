@@ -7,12 +7,15 @@ from collections.abc import Iterable, Mapping, Sequence
 from math import inf, sqrt
 
 from chains.class_rules import rule_count
+from chains.counting import weigh_by_counts
 from chains.discovery import MIN_SAMPLES, discover
 from chains.estimate import Observation
 from chains.evidence import Evidence
 from chains.gauge import FLOOD_MIN_PPS, Upstream, Window
 from chains.headers import PORT_PROTOCOLS
+from chains.hints import Hints
 from chains.model import Chain, Direction, Headers, Order, Prefix
+from chains.routing import droppers
 from chains.samples import Batch, Leg, Samples
 from chains.signature import DST_PORT, IPV4_SHIFT, IS_FRAGMENT, IS_IPV6, PROTOCOL, SRC, SRC_PORT, Signature
 from chains.streams import BUCKETS
@@ -39,7 +42,7 @@ _FAMILY = IS_IPV6.mask | IS_FRAGMENT.mask | PROTOCOL.mask
 class ClassBook:
     def __init__(self, chain: Chain, allowlist: Sequence[Prefix]) -> None:
         self.chain = chain
-        self.samples = Samples()
+        self.samples, self.hints = Samples(), Hints()
         self.samples.is_flood = lambda header: any(header & mask == value for value, mask in self._floods)
         self.classes: list[Class] = []
         """The narrowest first: a packet belongs to the first that matches."""
@@ -65,11 +68,11 @@ class ClassBook:
         if len(fitting) < len(self.classes):
             self.keep(fitting)
 
-    def hold(self, now_s: float) -> None:
-        """Let nothing lapse or be released while there are no samples to judge by."""
-        for each in self.classes:
-            each.flooding_s = now_s
-            each.over_limit_s = now_s if each.limit_pps else each.over_limit_s
+    def flooded(self, now_s: float) -> set[str]:
+        """The functions that a class is taking a flood to."""
+        return {
+            name for each in self.classes if each.route and each.flooding_s == now_s for name in droppers(each.drops)
+        }
 
     def sheddable(self, each: Class) -> bool:
         name = each.dropper
@@ -99,13 +102,12 @@ class ClassBook:
         self, observations: Mapping[str, Observation], window: Window, order: Order, *, seeking: bool, needed: bool
     ) -> None:
         """`seeking`: the chain may have classes. `needed`: another chain's plan depends on this one's rate."""
+        self.keep(each for each in self.classes if seeking and not each.reported)
         if not seeking:
-            self.keep(())
             self._candidates = []
         now_s, elapsed_s = window.end_s, min(window.end_s - self._updated_s, window.end_s - window.start_s)
         self._updated_s = now_s
-        readings = [seen.readings[Direction.INBOUND] for seen in observations.values()]
-        troubled = any(each.overloaded or each.offered_pps - each.passed_pps >= FLOOD_MIN_PPS for each in readings)
+        troubled = _troubled(observations)
         if not (troubled and seeking) and not needed:
             self._candidates, self._batches = [], {}
             return
@@ -120,6 +122,27 @@ class ClassBook:
             self._propose(groups, now_s)
         self._try_candidates(groups, scale, order, now_s)
         self.keep(each for each in self.classes if now_s - each.flooding_s < LAPSE_S)
+
+    def update_unsampled(
+        self, observations: Mapping[str, Observation], entering_pps: float, now_s: float, *, seeking: bool
+    ) -> None:
+        """With no samples, classes come from what agents report, and all are weighed by their rules' counters."""
+        self._candidates, self._batches = [], {}
+        for signature, name in self.hints.take(now_s) if seeking and _troubled(observations) else ():
+            if not any(
+                each.signature.covers(signature) and (each.dropper == name or each.signature == signature)
+                for each in self.classes
+            ):
+                new = Class(signature, now_s, now_s - LAPSE_S + CANDIDATE_S, True, drops={name: 1.0}, reported=True)
+                self.keep([*self.classes, new] if len(self.classes) < self.chain.max_classes else self.classes)
+        for each in self.classes:
+            weigh_by_counts(each, observations, entering_pps, now_s)
+        self.keep(each for each in self.classes if seeking and now_s - each.flooding_s < LAPSE_S)
+        flooded = self.flooded(now_s)
+        floods_pps = {name: seen.dropped_pps for name, seen in observations.items() if name not in flooded}
+        passed_pps = min(seen.readings[Direction.INBOUND].passed_pps for seen in observations.values())
+        self.rest.rate_pps = self.rest.steady_pps = rest_pps = passed_pps + sum(floods_pps.values())
+        self.rest.drops = {name: rate_pps / rest_pps for name, rate_pps in floods_pps.items() if rate_pps}
 
     def _sort(self) -> dict[Class, Sorted]:
         groups: dict[Class, dict[Leg, Sequence[int]]] = {each: {} for each in (*self.classes, self.rest)}
@@ -196,6 +219,11 @@ class ClassBook:
             old for old in self.classes if old.signature != new.signature and (old not in absorbed or new.has_users)
         ]
         self.keep([*kept, new])
+
+
+def _troubled(observations: Mapping[str, Observation]) -> bool:
+    readings = [seen.readings[Direction.INBOUND] for seen in observations.values()]
+    return any(each.overloaded or each.offered_pps - each.passed_pps >= FLOOD_MIN_PPS for each in readings)
 
 
 def _at_edge(legs: Sorted) -> list[int]:

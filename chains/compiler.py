@@ -21,11 +21,11 @@ def compile_rules(topology: Topology, plan: Plan, switch: str) -> list[Rule]:
             for arrival in chain.arrivals:
                 lane = Lane(topology, plan, chain, direction, arrival)
                 lanes_at.setdefault(chain.entrance(direction), []).append(lane)
-                rules += [*lane.hop_rules(), *class_hop_rules(lane)]
+                rules += [*lane.state_rules(), *class_hop_rules(lane)]
     for edge, lanes in lanes_at.items():
         rules += edge_rules(edge, lanes)
     for function in topology.functions_on(switch):
-        for port in function.instance.ports:
+        for port in (port for instance in function.instances for port in instance.ports):
             rules += _member_port_rules(port)
     if any(chain.vlans for chain in chains):
         rules += _stacked_tag_test_rules()

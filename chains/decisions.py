@@ -87,6 +87,8 @@ def class_change(each: Class, route: Route, limit_pps: float | None, *, lapsed: 
 
 
 def class_seen(each: Class) -> str:
+    if each.reported and each.dropper and not each.evidence:
+        return f"an agent reports that {each.dropper} drops it"
     if each.rate_pps < FLOOD_MIN_PPS or not droppers(each.drops):
         return "no function is dropping a flood of it"
     facts = [_drops(name, each.drops[name], each.steady_pps) for name in droppers(each.drops)]

@@ -43,11 +43,12 @@ Group = tuple[Signature, int]
 """A signature and the number of samples that it was drawn from."""
 
 
-def discover(headers: Sequence[int], has_users: Callable[[Signature], bool]) -> list[Group]:
-    """The largest group first."""
+def discover(headers: Sequence[int], has_users: Callable[[Signature], bool], *, kinds: bool = True) -> list[Group]:
+    """The largest group first. `kinds`: the headers show TCP flags and ICMP types."""
+    fields = [field for field in _FIELDS if kinds or field is not KIND]
     groups = [
         group
-        for signature, members in _by_fields(headers, Signature(), _FIELDS)
+        for signature, members in _by_fields(headers, Signature(), fields)
         for group in _by_address(members, signature, has_users)
     ]
     return sorted(groups, key=lambda group: -group[1])

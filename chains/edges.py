@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from chains import headers as hdr
 from chains.class_rules import ENTRY_PRIORITIES, FRAGMENT_OFFSET, class_entry_rules
 from chains.model import Direction, Headers, Port
-from chains.rules import PROBE_MACS, VLAN_PRESENT, Masked, Pattern, Priority, Purpose, Rule, rule
+from chains.rules import PROBE_MACS, STEP, VLAN_PRESENT, Masked, Pattern, Priority, Purpose, Rule, rule
 from chains.steering import Lane
 
 MAX_MATCHES = 256
@@ -51,20 +51,20 @@ def _entry_rules(base: Pattern, claims: Sequence[Claim]) -> Iterator[Rule]:
     for index, (lane, claimed) in enumerate(claims):
         priority = Priority.FIRST_ENTRY - (index + 1) * ENTRY_PRIORITIES
         if claimed is None:
-            yield lane.entry_rule(priority, base)
+            yield from lane.entry_rules(priority, base)
         headers = claimed or Headers()
         for version in hdr.versions(headers):
             pattern = {**base, **hdr.pattern(headers, version)}
             if claimed is not None:
-                yield lane.entry_rule(priority, pattern)
+                yield from lane.entry_rules(priority, pattern)
             seen = hdr.seen_in_fragments(headers, version)
             yield from class_entry_rules(lane, pattern, priority, fragments=seen == headers)
             fragments = {**base, **hdr.pattern(seen, version), **hdr.FRAGMENT}
             if seen == headers:
                 if lane.chain_plan.hold_fragments:
-                    yield lane.entry_rule(priority + FRAGMENT_OFFSET, fragments, fragment=True)
+                    yield from lane.entry_rules(priority + FRAGMENT_OFFSET, fragments, fragment=True)
             elif strictest := _strictest(seen, version, claims[index:]):
-                yield strictest.entry_rule(priority + FRAGMENT_OFFSET, fragments, fragment=True)
+                yield from strictest.entry_rules(priority + FRAGMENT_OFFSET, fragments, fragment=True)
             else:
                 yield rule(Purpose.AMBIGUOUS_FRAGMENT, priority + FRAGMENT_OFFSET, fragments)
 
@@ -96,7 +96,7 @@ def _neighbour_rules(base: Pattern, lanes: Sequence[Lane]) -> Iterator[Rule]:
                 for kind, field in zip(_NEIGHBOUR_PATTERNS, fields, strict=True):
                     if field:
                         pattern = {**base, **kind, **hdr.prefix_pattern(field, hosts)}
-                        yield lane.entry_rule(Priority.NEIGHBOUR - index, pattern)
+                        yield from lane.entry_rules(Priority.NEIGHBOUR - STEP * index, pattern)
     if all(lane.chain.match for lane in lanes):
         for kind in _NEIGHBOUR_PATTERNS:
-            yield lanes[0].entry_rule(Priority.ANY_NEIGHBOUR, {**base, **kind})
+            yield from lanes[0].entry_rules(Priority.ANY_NEIGHBOUR, {**base, **kind})

@@ -4,7 +4,7 @@ A function sees only what survived those ahead of it. So its numbers are scaled 
 and a flood is kept as packets a second, which stays the same wherever in the order its function stands.
 """
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from chains.capacity import Capacity, Costs
@@ -16,11 +16,20 @@ MAX_SCALE = 50.0
 
 
 @dataclass(frozen=True)
+class Told:
+    """What agents say. It fills gaps within the bounds that the switch shows, and serves only to pick an order."""
+
+    capacity_pps: float | None = None
+    verdict_pps: float = 0.0
+
+
+@dataclass(frozen=True)
 class Observation:
-    """One instance over one window."""
+    """One instance, or all of a function's, over one window."""
 
     readings: Mapping[Direction, Reading]
     capacity: Capacity
+    told: Told = Told()
 
     @property
     def overloaded(self) -> bool:
@@ -52,7 +61,8 @@ class Observation:
     def costs(self) -> Costs | None:
         """The learned costs, unless the instance is overloaded: then what it handles now is its capacity."""
         if not self.overloaded:
-            return self.capacity.costs
+            told_pps = self.told.capacity_pps
+            return self.capacity.costs or (Costs.flat(max(told_pps, self.capacity.proven_pps)) if told_pps else None)
         costs = self.capacity.costs or Costs.flat(self.handled_pps)
         utilisation = costs.utilisation(self.handled_pps - self.dropped_pps, self.dropped_pps)
         return costs.faster(utilisation) if utilisation else Costs.flat(0)
@@ -64,6 +74,30 @@ class Observation:
             return None
         dropped_pps = self.offered_pps * self.dropped_pps / self.handled_pps if self.handled_pps else 0.0
         return costs.utilisation(self.offered_pps - dropped_pps, dropped_pps)
+
+
+def pooled(readings: Sequence[Reading]) -> Reading:
+    """Several instances' readings as one function's."""
+    if len(readings) == 1:
+        return readings[0]
+    handled_pps = sum(each.handled_pps for each in readings)
+    weights = [(each.handled_pps / handled_pps if handled_pps else 0.0, each) for each in readings]
+    flat_out = any(each.flat_out_pps for each in readings)
+    return Reading(
+        offered_pps=sum(each.offered_pps for each in readings),
+        handled_pps=handled_pps,
+        passed_pps=sum(each.passed_pps for each in readings),
+        drop_share=sum(weight * each.drop_share for weight, each in weights),
+        least_drop_share=sum(weight * each.least_drop_share for weight, each in weights),
+        most_drop_share=max(
+            (each.most_drop_share for each in readings if each.offered_pps >= FLOOD_MIN_PPS / 4), default=0.0
+        ),
+        delay_s=max((each.delay_s for each in readings), default=0.0),
+        overloaded=any(each.overloaded for each in readings),
+        flat_out_pps=sum(each.flat_out_pps or each.handled_pps for each in readings) if flat_out else None,
+        surely_handled_pps=sum(each.surely_handled_pps for each in readings),
+        doubtful=any(each.doubtful for each in readings),
+    )
 
 
 def observe(readings: Mapping[Direction, Reading], capacity: Capacity, now_s: float) -> Observation:
@@ -109,6 +143,12 @@ class Estimate:
     def overloaded(self) -> bool:
         return any(demand.overloaded for demand in self.demands.values())
 
+    def without_floods_of(self, functions: Collection[str]) -> "Estimate":
+        """For choosing the order of what is left, once classes take these functions' floods to them."""
+        calm = dict.fromkeys(Direction, 0.0)
+        relieved = {name: replace(self.demands[name], floods_pps=calm) for name in functions}
+        return Estimate(self.order, {**self.demands, **relieved})
+
 
 def estimate(
     order: Order,
@@ -126,6 +166,9 @@ def estimate(
             load_pps = reading.offered_pps * scale
             loads[name] += load_pps
             believed_pps = previous.demands[name].floods_pps[direction] if previous else 0.0
+            if direction is Direction.INBOUND and reading.overloaded and reading.handled_pps:
+                told_pps = load_pps * observations[name].told.verdict_pps / reading.handled_pps
+                believed_pps = max(believed_pps, told_pps if told_pps >= FLOOD_MIN_PPS else 0.0)
             floods[name][direction] = _flood_pps(reading, load_pps * portions.get((name, direction), 1), believed_pps)
             scale = min(MAX_SCALE, scale / max(reading.served_share, 1 / MAX_SCALE))
     demands = {

@@ -8,6 +8,8 @@ from chains.rules import Masked, Pattern, Value
 ARP = 0x0806
 ETH_TYPES = {4: 0x0800, 6: 0x86DD}
 PROTOCOLS = {"icmp": 1, "tcp": 6, "udp": 17, "gre": 47, "esp": 50, "icmpv6": 58, "sctp": 132}
+PROTOCOL_SPELLINGS = PROTOCOLS | {"ipv6-icmp": PROTOCOLS["icmpv6"]}
+"""As members write them."""
 PORT_PROTOCOLS = {PROTOCOLS[name]: name for name in ("tcp", "udp", "sctp")}
 
 _MASKABLE_BITS = {"ipv4": 32, "ipv6": 128, **dict.fromkeys(PORT_PROTOCOLS.values(), 16)}

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import StrEnum
+from functools import cached_property
 from ipaddress import IPv4Network, IPv6Network
 from typing import NamedTuple
 
@@ -75,6 +76,18 @@ class Span:
 class Instance(Span):
     """One two-port host that does a function's work."""
 
+    weight: int = 1
+    standby: bool = False
+
+
+@dataclass(frozen=True)
+class Response:
+    """The IDS rules whose alerts block a connection at the switch, each as gid:sid."""
+
+    rules: frozenset[str]
+    lifetime_s: int = 300
+    budget: int = 256
+
 
 @dataclass(frozen=True)
 class Function:
@@ -83,11 +96,9 @@ class Function:
     instances: tuple[Instance, ...]
     must_drop: MustDrop | None = None
     on_failure: OnFailure = OnFailure.BLOCK
-
-    @property
-    def instance(self) -> Instance:
-        """The instance that takes the function's traffic."""
-        return self.instances[0]
+    must_pass: Headers | None = None
+    """A TCP connection that the function allows, to test its flow tracking with."""
+    response: Response | None = None
 
 
 @dataclass(frozen=True)
@@ -130,7 +141,12 @@ class Topology:
     chains: Mapping[str, Chain]
     links: tuple[tuple[Port, Port], ...] = ()
     allowlist: tuple[Prefix, ...] = ()
-    """Sources that are never put in a class, and so never shed."""
+    """Addresses that are never put in a class, and so never shed, nor blocked on an alert."""
+
+    @cached_property
+    def function_of(self) -> Mapping[str, Function]:
+        """By the name of any of its instances."""
+        return {each.name: function for function in self.functions.values() for each in function.instances}
 
     def chains_on(self, switch: str) -> list[Chain]:
         return [chain for chain in self.chains.values() if chain.outside.switch == switch]
@@ -144,5 +160,8 @@ class Topology:
         return [self.functions[name] for name in names]
 
     def ports_on(self, switch: str) -> list[Port]:
-        spans = [*self.chains_on(switch), *(function.instance for function in self.functions_on(switch))]
+        spans = [
+            *self.chains_on(switch),
+            *(each for function in self.functions_on(switch) for each in function.instances),
+        ]
         return list(dict.fromkeys(port for span in spans for port in span.ports))

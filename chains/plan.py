@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 
 from chains.labels import Labels
-from chains.model import Order
+from chains.model import Function, Order
+from chains.pools import Holders, home
 from chains.signature import Signature
 from chains.streams import Route
 
@@ -16,6 +17,18 @@ class Service(StrEnum):
     SERVE = "serve"
     BLOCK = "block"
     BYPASS = "bypass"
+
+
+@dataclass(frozen=True)
+class PoolPlan:
+    service: Service
+    holders: Holders = ()
+    trusted: frozenset[str] = frozenset()
+    """The instances whose output goes on. One that has just lost its shares is still handing packets back."""
+
+    @classmethod
+    def at_full_strength(cls, function: Function) -> "PoolPlan":
+        return cls(Service.SERVE, home(function), frozenset(each.name for each in function.instances))
 
 
 @dataclass(frozen=True)
@@ -43,7 +56,7 @@ class ChainPlan:
 @dataclass(frozen=True)
 class Plan:
     chains: Mapping[str, ChainPlan]
-    service: Mapping[str, Service]
+    pools: Mapping[str, PoolPlan]
     sees_stacked_tags: bool = True
     """Whether the switch can tell two tags from one. Listed VLANs are let in only if it can."""
     meters: Mapping[tuple[str, Signature], int] = field(default_factory=dict)

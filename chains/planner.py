@@ -40,6 +40,8 @@ class Cause(StrEnum):
     SHED = "shed"
     RELEASE = "release"
     LAPSE = "lapse"
+    POOL = "pool"
+    """A function's traffic moved between its instances, or the function went out of service or came back."""
 
 
 @dataclass(frozen=True)
@@ -82,7 +84,9 @@ def propose(chain: Chain, estimate: Estimate) -> Proposal | None:
     if not estimate.flooded:
         return None
     now = forecast(estimate, estimate.order)
-    options = [forecast(estimate, order) for order in permitted_orders(chain)]
+    floods_pps = {name: demand.flood_pps for name, demand in estimate.demands.items() if demand.flood_pps}
+    leaders = sorted(floods_pps, key=floods_pps.__getitem__, reverse=True)
+    options = [forecast(estimate, order) for order in permitted_orders(chain, leaders)]
     if now.busiest > BUSY:
         lightest = _about_least(options, lambda each: each.busiest)
         best = min(_about_least(lightest, lambda each: _risk(estimate, each)), key=lambda each: each.work_pps)
@@ -115,7 +119,8 @@ def propose_trial(chain: Chain, estimate: Estimate, seen_ahead: Collection[tuple
             )
         ]
         shown = {
-            order: sum(order.index(other) < order.index(name) for other in untried) for order in permitted_orders(chain)
+            order: sum(order.index(other) < order.index(name) for other in untried)
+            for order in permitted_orders(chain, untried)
         }
         best = max(shown, key=shown.__getitem__)
         if shown[best]:

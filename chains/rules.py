@@ -1,8 +1,8 @@
 """OpenFlow rules as plain data. Two rules are equal exactly when a switch would hold them as the same entry."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from enum import IntEnum, StrEnum
-from functools import cache
+from functools import lru_cache
 from hashlib import blake2s
 from typing import NamedTuple
 
@@ -20,6 +20,15 @@ PROBE_MACS = (PROBE_OUTSIDE_MAC, PROBE_INSIDE_MAC)
 class Masked(NamedTuple):
     value: int
     mask: int
+
+
+def aligned_runs(start: int, end: int) -> Iterator[tuple[int, int]]:
+    """Cut a range into the fewest runs that one mask each can select: the start and size of each."""
+    while start < end:
+        size = 1 << (end - start).bit_length() - 1
+        size = min(size, start & -start or size)
+        yield start, size
+        start += size
 
 
 Value = int | str | Masked
@@ -48,18 +57,23 @@ class Action(NamedTuple):
 Actions = tuple[Action, ...]
 
 
+# Rules that steer have even priorities. The odd one above is for those that pick a share of a pool out of them.
+STEP = 2
+
+
 class Priority(IntEnum):
     """All lie above OpenFlow's default of 32768, so a rule added without thought cannot get ahead of them."""
 
     PROBE = 65000
     GUARD = 64000
+    BLOCK = 63500
     FRAGMENT_HOP = 63000
     HOP = 61000
-    NEIGHBOUR = 60500
+    NEIGHBOUR = 60600
     FIRST_ENTRY = 60000
-    ANY_NEIGHBOUR = 45002
-    TAGGED = 45001
-    FLOOR = 45000
+    ANY_NEIGHBOUR = 33002
+    TAGGED = 33001
+    FLOOR = 33000
 
 
 class Purpose(IntEnum):
@@ -69,12 +83,14 @@ class Purpose(IntEnum):
     HOP = 2
     PROBE = 3
     CLASS = 4
+    SURVIVOR = 5
     TAGGED = 16
     UNMATCHED = 17
     FORGED_PROBE = 18
     AMBIGUOUS_FRAGMENT = 19
     STRAY = 20
     CLOSED = 21
+    BLOCKED = 22
 
 
 DROP_PURPOSES = tuple(purpose for purpose in Purpose if purpose >= Purpose.TAGGED)
@@ -89,6 +105,7 @@ class Rule(NamedTuple):
     """From the top: 16 bits that mark the rule as ours, 8 of purpose, 4 of slot and 36 of owner.
 
     A hop rule gives its function's slot. An entry rule's slot is 1 if it holds fragments to the configured order.
+    A block's owner is the second since the epoch at which the switch is to remove it, or 0 if it is not.
     """
 
     @property
@@ -98,6 +115,15 @@ class Rule(NamedTuple):
     @property
     def in_port(self) -> Value | None:
         return dict(self.match).get("in_port")
+
+    @property
+    def output(self) -> int | None:
+        """The number of the port that a bound rule sends to."""
+        return next((value for verb, value in self.actions if verb is Verb.OUTPUT and isinstance(value, int)), None)
+
+    @property
+    def picks_share(self) -> bool:
+        return self.priority % STEP == 1
 
     @property
     def ours(self) -> bool:
@@ -116,7 +142,7 @@ class Rule(NamedTuple):
         return self.cookie & (1 << 36) - 1
 
 
-@cache
+@lru_cache(maxsize=4096)
 def owner_id(*names: str) -> int:
     return int.from_bytes(blake2s("/".join(names).encode(), digest_size=5).digest()) >> 4
 
@@ -136,10 +162,11 @@ def bind(rules: list[Rule], numbers: Mapping[PortId, int]) -> list[Rule]:
         port = each.in_port
         if not isinstance(port, int | str) or port not in known:
             continue
-        match = tuple((name, known[port] if name == "in_port" else value) for name, value in each.match)
+        match = each.match
+        if known[port] != port:
+            match = tuple((name, known[port] if name == "in_port" else value) for name, value in match)
         actions = each.actions
-        if actions:
-            target = actions[-1].value
+        if actions and known.get(target := actions[-1].value) != target:
             actions = (*actions[:-1], Action(Verb.OUTPUT, known[target])) if target in known else ()
         bound.append(Rule(each.priority, match, actions, each.cookie))
     return bound

@@ -15,9 +15,10 @@ from chains.governor import Governor
 from chains.model import Chain, Direction, Topology
 from chains.orders import permitted_orders
 from chains.plan import ClassPlan
-from chains.planner import TIE, Cause
+from chains.planner import Cause
 from chains.routing import Mixed, droppers, rerouted, soonest, split
-from chains.shedding import FILL, Budget, Strain, burdened, limits_pps
+from chains.shedder import Shedder
+from chains.shedding import Strain
 from chains.streams import Route, Stream, reach, total_work, whole
 from chains.weighing import Class
 
@@ -28,20 +29,8 @@ MIN_SPLIT_GAIN = 0.02
 # A function that was never overloaded is taken to carry this much more than it has, or as much as its peers.
 UNKNOWN_HEADROOM = 1.25
 
-# Shedding begins when a function falls behind by this share of its load, or is forecast to by far.
-MIN_LOSS_SHARE = 0.1
-
 # While others are overloaded, a function that is not is asked for this much more each second, up to that headroom.
 HOPE_PER_S = 0.1
-
-# A meter lets in at least this many times what the function passes, or a rate limiter would seem to drop nothing.
-LEAST_OVER_PASSED = 5.0
-
-# If samples stop while the edges still count the flood, the classes stay as they are. Below this, a gap may be luck.
-BLIND_MIN_PPS = 2000.0
-
-# A meter stays on this long after its class last reached it.
-RELEASE_S = 3.0
 
 Portions = Callable[[Chain], Mapping[tuple[str, Direction], float]]
 
@@ -50,7 +39,8 @@ class Entering(NamedTuple):
     """The traffic at the outside edges, by port counters and by samples."""
 
     counted_pps: float
-    sampled_pps: float
+    sampled_pps: float | None
+    """None while the switch is sending no samples."""
 
 
 class Strategy:
@@ -60,9 +50,8 @@ class Strategy:
         self.held_fragments: Collection[str] = ()
         """The chains whose fragments keep to the configured order."""
         self._estimates: dict[str, Estimate] = {}
-        self._budgets: dict[str, Budget] = {}
         self._split_s = -inf
-        self._strain = Strain()
+        self._shedder = Shedder()
         self._observations: Mapping[str, Observation] = {}
 
     def class_plans(self, name: str) -> tuple[ClassPlan, ...]:
@@ -82,19 +71,21 @@ class Strategy:
         before = {
             name: {each: (each.route, each.limit_pps) for each in book.classes} for name, book in self.books.items()
         }
-        flooding_pps = sum(each.steady_pps for classes in before.values() for each in classes)
-        blind = not entering.sampled_pps and entering.counted_pps > flooding_pps / 2 >= BLIND_MIN_PPS
+        counted_pps, sampled_pps = entering
         for name, book in self.books.items():
             governor = self._governors[name]
             seeking = not governor.pinned and book.chain.max_classes > 0
-            if blind and seeking:
-                book.hold(now_s)
+            own = {each: observations[each] for each in book.chain.functions}
+            if sampled_pps is None:
+                book.update_unsampled(own, counted_pps, now_s, seeking=seeking)
             else:
-                own = {each: observations[each] for each in book.chain.functions}
                 book.update(own, window, governor.order, seeking=seeking, needed=any(before.values()))
-        if not blind and (any(before.values()) or any(book.classes for book in self.books.values())):
+        if any(before.values()) or any(book.classes for book in self.books.values()):
             one_in = max(book.samples.one_in for book in self.books.values())
-            self._strain = self._strain.after(*entering, one_in, now_s)
+            strain = self._shedder.strain
+            self._shedder.strain = (
+                Strain() if sampled_pps is None else strain.after(counted_pps, sampled_pps, one_in, now_s)
+            )
             costs = self._costs()
             self._route(costs, now_s)
             for book in self.books.values():
@@ -104,12 +95,11 @@ class Strategy:
                 self._record(book, before[name], costs, now_s)
         for name, book in self.books.items():
             governor = self._governors[name]
-            if any(each.route for each in book.classes):
+            if sampled_pps is not None and any(each.route for each in book.classes):
                 self._estimates[name] = self._as_if_one_order(book)
             elif name in settled:
-                self._estimates[name] = estimate(
-                    governor.order, observations, portions(book.chain), self._estimates.get(name)
-                )
+                measured = estimate(governor.order, observations, portions(book.chain), self._estimates.get(name))
+                self._estimates[name] = measured.without_floods_of(book.flooded(now_s))
             else:
                 continue
             governor.consider(self._estimates[name], now_s)
@@ -141,7 +131,7 @@ class Strategy:
         for name, book in self.books.items():
             for each in book.classes:
                 held = each.signature.fragment and name in self.held_fragments
-                orders = (book.chain.functions,) if held else permitted_orders(book.chain)
+                orders = (book.chain.functions,) if held else permitted_orders(book.chain, droppers(each.drops))
                 if each.dropper and (route := whole(soonest(orders, each.dropper))) != each.route:
                     each.route, each.routed_s = route, now_s
                 elif not each.dropper and droppers(each.drops) and each.steady_pps >= FLOOD_MIN_PPS:
@@ -185,28 +175,7 @@ class Strategy:
                     floods[each] = each.stream(self._governors[name].order)
                 else:
                     each.limit_pps, each.over_limit_s = None, -inf
-        others = self._streams(floods)
-        demand = total_work([*others, *floods.values()], costs)
-        holding = {name for each, stream in floods.items() if each.limit_pps for name in burdened(stream)}
-        budgets, strained = {}, self._strain.strained
-        for name, seen in self._observations.items():
-            losing = seen.lost_pps > MIN_LOSS_SHARE * seen.offered_pps
-            if name in holding and name in self._budgets:
-                budget = self._budgets[name]
-                budgets[name] = budget.after(seen, now_s, strained=strained) if demand[name] > budget.fill else budget
-            elif demand[name] > (FILL if losing else UNKNOWN_HEADROOM if seen.capacity.costs else inf):
-                budgets[name] = Budget.first(seen, now_s, strained=strained)
-        self._budgets = budgets
-        fills = {name: budget.fill for name, budget in budgets.items()}
-        for each, limit_pps in zip(floods, limits_pps(list(floods.values()), others, costs, fills), strict=True):
-            passed_pps = (each.limit_pps or 0.0) * (1 - max(each.drops.values()))
-            limit_pps = max(limit_pps, LEAST_OVER_PASSED * passed_pps)
-            if each.steady_pps > limit_pps:
-                each.over_limit_s = now_s
-            if now_s - each.over_limit_s >= RELEASE_S or limit_pps == inf:
-                each.limit_pps = None
-            elif each.over_limit_s == now_s and abs(limit_pps - (each.limit_pps or 0)) > TIE * limit_pps:
-                each.limit_pps = limit_pps
+        self._shedder.step(floods, self._streams(floods), self._observations, costs, now_s)
 
     def _as_if_one_order(self, book: ClassBook) -> Estimate:
         """The chain as it would be with no classes. The order then stays the best one for a flood that slips out."""

@@ -2,18 +2,12 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 from chains import headers as hdr
 from chains.edges import TAG_TYPES
-from chains.labels import MAX_FUNCTIONS
+from chains.labels import MAX_FUNCTIONS, Tag
 from chains.model import Headers, Port, PortId, Topology
 from chains.rules import VLAN_PRESENT, Masked, Pattern, Rule, Value, Verb
-
-
-class Tag(NamedTuple):
-    vlan_id: int
-    priority: int
 
 
 @dataclass(frozen=True)
@@ -62,13 +56,13 @@ def forward(rules: Iterable[Rule], in_port: PortId, packet: Packet) -> Hop:
     return Hop(in_port, met, replace(packet, tags=tuple(tags)), out_port)
 
 
-def member_wiring(topology: Topology, switch: str) -> Mapping[PortId, tuple[str, PortId]]:
-    """For each member port, the function behind it and the port where the packet comes back."""
+def member_wiring(topology: Topology, switch: str) -> Mapping[PortId, tuple[str, PortId, str]]:
+    """For each member port: the function behind it, the port where the packet comes back, and the instance."""
     wiring = {}
     for function in topology.functions_on(switch):
-        outside, inside = function.instance.ports
-        wiring[outside.id] = function.name, inside.id
-        wiring[inside.id] = function.name, outside.id
+        for each in function.instances:
+            wiring[each.outside.id] = function.name, each.inside.id, each.name
+            wiring[each.inside.id] = function.name, each.outside.id, each.name
     return wiring
 
 

@@ -44,6 +44,16 @@ class Tally(NamedTuple):
         return min(1.0, self.dropped / self.whole) if self.whole else 0.0
 
 
+class Count(NamedTuple):
+    """What the counters of a class's rules showed between two readings."""
+
+    start_s: float
+    end_s: float
+    entered: int
+    survived: int
+    """Packets that its first function passed."""
+
+
 @dataclass(eq=False)
 class Class:
     signature: Signature
@@ -63,6 +73,11 @@ class Class:
     split_by: str | None = None
     limit_pps: float | None = None
     over_limit_s: float = -inf
+    reported: bool = False
+    """It rests on an agent's word, and was not found in samples."""
+    passes: bool = False
+    """The counters have shown its function passing some of it."""
+    counts: tuple[Count, ...] = ()
 
     def stream(self, order: Order) -> Stream:
         total = max(1.0, sum(self.drops.values()))  # Each share is measured apart, with its own error.

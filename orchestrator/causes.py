@@ -1,10 +1,10 @@
-"""Say why a member was not admitted, and how to mend it."""
+"""Say why a member gets no traffic, and how to mend it."""
 
 from chains.admission import Fault, Finding
+from chains.labels import TAG_BYTES
 from chains.model import Function
 from orchestrator.kinds import KINDS
-
-_TAG_BYTES = 4
+from orchestrator.tracking import Tracking
 
 
 def explain(finding: Finding, function: Function, mtu: int) -> str:
@@ -35,7 +35,24 @@ def explain(finding: Finding, function: Function, mtu: int) -> str:
             also = f", and {kind.when_too_small} to {mtu + 22}" if kind.when_too_small else ""
             return (
                 f"small frames come through but full-size {detail} ones do not; "
-                f"raise the MTU at both ends of its links to {mtu + _TAG_BYTES}{also}"
+                f"raise the MTU at both ends of its links to {mtu + TAG_BYTES}{also}"
             )
         case Fault.DROPS_LABEL:
             return f"it drops {detail}; a member must forward every priority on the chain's VLAN"
+        case Fault.TRACKS_VLAN:
+            return (
+                "it tracks flows by VLAN id, which changes with the order in a chain of five or more functions; "
+                f"{kind.when_tracking_vlans}"
+            )
+
+
+def why_not_moved_onto(tracking: Tracking | None, function: Function) -> str:
+    """Why connections that are under way would break on an instance."""
+    kind = KINDS[function.kind]
+    if tracking is None:
+        return "probes have not yet shown whether it picks up connections mid-stream"
+    if tracking.picks_up is None:
+        return "no test connection got through it; name a port that it allows under must_pass"
+    if not tracking.picks_up:
+        return f"it does not pick up connections mid-stream; {kind.when_not_picking_up}"
+    return f"it drops connections that it knew and has missed a part of; restart it, or {kind.when_dropping_after_gap}"

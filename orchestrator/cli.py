@@ -9,6 +9,7 @@ from typing import Annotated, TypeVar
 
 import typer
 
+from orchestrator import operating
 from orchestrator.errors import RechainError
 
 T = TypeVar("T")
@@ -41,9 +42,55 @@ def run(config: ConfigPath) -> None:
     loaded = load_config(config)
     from orchestrator.daemon import run_daemon
 
+    _start_logging()
+    run_daemon(loaded)
+
+
+@app.command()
+def agent(
+    config: Annotated[Path, typer.Argument(metavar="AGENT_CONFIG", help="The agent's own YAML file.")],
+    check: Annotated[bool, typer.Option("--check", help="Validate the file, and do not start.")] = False,
+) -> None:
+    """Run on a member's host, and tell the daemon its load, its drops and which rules fire."""
+    from orchestrator.agent.loop import Agent
+    from orchestrator.agent.settings import load_settings
+
+    settings = load_settings(config)
+    if check:
+        print(f"ok: {settings.instance} reports to {settings.api}")
+        return
+    _start_logging()
+    Agent(settings, config.parent).run()
+
+
+@app.command()
+def doctor(
+    config: Annotated[Path | None, typer.Argument(metavar="[CONFIG]", help="The daemon's config file.")] = None,
+    ports: Annotated[
+        tuple[str, str] | None, typer.Option(metavar="A B", help="Examine this host, as the member between two ports.")
+    ] = None,
+    mtu: Annotated[int, typer.Option(min=1280, max=9216, help="The chain's mtu, for --ports.")] = 1500,
+    ovsdb: Annotated[
+        list[str] | None, typer.Option(metavar="tcp:HOST:PORT", help="A switch's database. Default: this host's.")
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+) -> None:
+    """Examine switches and members, and say what is wrong and how to mend it. Exits 1 if anything is."""
+    from orchestrator.config import load_config
+    from orchestrator.doctor.host import examine_host
+    from orchestrator.doctor.network import Examination, examine_network
+
+    if not config and not ports:
+        raise RechainError("give the daemon's CONFIG, or on a member's host its two ports: --ports A B")
+    result = examine_network(load_config(config), ovsdb or []) if config else Examination()
+    result.findings += [("this host", advice) for advice in examine_host(ports, mtu)] if ports else []
+    print(result.as_json() if as_json else result)
+    raise typer.Exit(bool(result.findings))
+
+
+def _start_logging() -> None:
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.WARNING)
     logging.getLogger("orchestrator").setLevel(logging.INFO)
-    run_daemon(loaded)
 
 
 @app.command()
@@ -117,6 +164,7 @@ def _parse(option: str, parse: Callable[[object], T], text: str | None) -> T | N
 
 
 def main() -> None:
+    app.add_typer(operating.commands)
     for plugin in entry_points(group="rechain.commands"):
         app.add_typer(plugin.load())
     try:

@@ -30,7 +30,7 @@ SFLOW_BUFFER_BYTES = 1 << 20
 
 def run_daemon(config: Config) -> None:
     with ExitStack() as stack:
-        store = stack.enter_context(closing(Store(config.state_dir)))
+        store = stack.enter_context(closing(Store(config.state_dir, config.topology.function_of)))
         openflow = stack.enter_context(_listen("openflow", config.openflow.listen))
         api = stack.enter_context(_listen("api", config.api.listen))
         sflow = stack.enter_context(_listen("sflow", config.sflow.listen)) if config.sflow else None
@@ -61,7 +61,7 @@ async def _serve(
     controller = Controller(config.topology, store, config.sflow)
     if sflow and controller.collector:
         controller.collector.listen(sflow)
-    web = _web_server(config, controller, store.token)
+    web = _web_server(config, controller, store)
     for stop in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(stop, setattr, web, "should_exit", True)
     loop.add_signal_handler(signal.SIGHUP, log.warning, "SIGHUP is ignored; restart to load a new config")
@@ -81,10 +81,10 @@ async def _serve(
     log.info("stopped; the switches keep their rules")
 
 
-def _web_server(config: Config, controller: Controller, token: str) -> uvicorn.Server:
+def _web_server(config: Config, controller: Controller, store: Store) -> uvicorn.Server:
     tls = config.api.tls
     settings = uvicorn.Config(
-        create_api(controller, asyncio.get_running_loop(), token),
+        create_api(controller, asyncio.get_running_loop(), store.token, store.agent_tokens),
         ssl_certfile=config.directory / tls.certificate if tls else None,
         ssl_keyfile=config.directory / tls.key if tls else None,
         lifespan="off",

@@ -9,5 +9,9 @@ class OrderNotPermitted(RechainError):
     pass
 
 
+class Refused(RechainError):
+    """The request is sound, but carrying it out now would do harm or pass a limit."""
+
+
 class NotConfirmed(RechainError):
     """A switch is away, or refused a rule."""

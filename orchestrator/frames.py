@@ -14,9 +14,9 @@ from scapy.layers.l2 import Ether  # noqa: E402
 from scapy.layers.sctp import SCTP, SCTPChunkInit  # noqa: E402
 
 from chains.headers import PROTOCOLS, versions  # noqa: E402
-from chains.model import Direction, MustDrop, Prefix  # noqa: E402
+from chains.labels import Tag  # noqa: E402
+from chains.model import Direction, Headers, MustDrop, Prefix  # noqa: E402
 from chains.rules import PROBE_MACS  # noqa: E402
-from chains.trace import Tag  # noqa: E402
 
 # IEEE's type for local experiments. It is not IP, so no address filter or rate limit has a say on a heartbeat.
 HEARTBEAT_TYPE = 0x88B5
@@ -29,6 +29,8 @@ OUTSIDE_MAC, INSIDE_MAC = (mac.to_bytes(6) for mac in PROBE_MACS)
 _SOURCES = {4: ip_network("198.19.255.1"), 6: ip_network("2001:db8:ffff::1")}
 _DESTINATIONS = {4: ip_network("198.19.255.2"), 6: ip_network("2001:db8:ffff::2")}
 _FRAGMENT_SOURCES = {4: ip_network("198.19.255.3"), 6: ip_network("2001:db8:ffff::3")}
+_TRACKING_SOURCES = {4: ip_network("198.19.255.4"), 6: ip_network("2001:db8:ffff::4")}
+PROBE_HOSTS = frozenset([*_SOURCES.values(), *_FRAGMENT_SOURCES.values(), *_TRACKING_SOURCES.values()])
 _EPHEMERAL_PORTS = range(49152, 65536)
 
 _TAG = struct.Struct("!HH")
@@ -55,12 +57,14 @@ def heartbeat_header(direction: Direction) -> bytes:
     return bytes(_ether(direction, type=HEARTBEAT_TYPE))
 
 
-def must_drop_frame(must_drop: MustDrop, serial: int) -> bytes:
-    """Each serial gives a new flow, so that the member's rules judge it and not its memory of the last one."""
+def must_drop_frame(must_drop: MustDrop, serial: int, *, tracking: bool = False, ipv6: bool = False) -> bytes:
+    """Each serial gives a new flow, so that the member's rules judge it and not its memory of the last one.
+
+    `tracking` keeps the flow apart from those of admission. `ipv6` is followed where the headers leave the choice.
+    """
     headers = must_drop.headers
-    version = versions(headers)[0] if headers.protocol != PROTOCOLS["icmpv6"] else versions(headers)[-1]
-    source, destination = _host(headers.src or _SOURCES[version]), _host(headers.dst or _DESTINATIONS[version])
-    ip = (IP if version == 4 else IPv6)(src=source, dst=destination)
+    version = versions(headers)[-1 if ipv6 or headers.protocol == PROTOCOLS["icmpv6"] else 0]
+    ip = _ip(headers, version, (_TRACKING_SOURCES if tracking else _SOURCES)[version])
     spare_port = _EPHEMERAL_PORTS[serial % len(_EPHEMERAL_PORTS)]
     ports = {"sport": headers.src_port or spare_port, "dport": headers.dst_port or spare_port}
     protocol = PROTOCOLS["udp"] if headers.protocol is None else headers.protocol
@@ -77,6 +81,25 @@ def must_drop_frame(must_drop: MustDrop, serial: int) -> bytes:
     else:
         setattr(ip, "proto" if version == 4 else "nh", protocol)
     return bytes(_ether() / ip / must_drop.payload).ljust(MIN_FRAME_BYTES, b"\0")
+
+
+def segment_frame(
+    connection: Headers, serial: int, direction: Direction, flags: str, seq: int, ack: int, payload: bytes = b""
+) -> bytes:
+    """A TCP segment of the connection that the serial picks, whose client is outside."""
+    version = versions(connection)[0]
+    ip = _ip(connection, version, _TRACKING_SOURCES[version])
+    ports = _EPHEMERAL_PORTS[serial % len(_EPHEMERAL_PORTS)], connection.dst_port
+    if direction is Direction.OUTBOUND:
+        ip.src, ip.dst, ports = ip.dst, ip.src, ports[::-1]  # type: ignore[assignment]
+    options = [("MSS", 1460)] if "S" in flags else []
+    tcp = TCP(sport=ports[0], dport=ports[1], flags=flags, seq=seq, ack=ack, options=options)
+    return bytes(_ether(direction) / ip / tcp / payload).ljust(MIN_FRAME_BYTES, b"\0")
+
+
+def _ip(headers: Headers, version: int, source: Prefix) -> IP | IPv6:
+    ends = {"src": _host(headers.src or source), "dst": _host(headers.dst or _DESTINATIONS[version])}
+    return (IP if version == 4 else IPv6)(**ends)
 
 
 @cache

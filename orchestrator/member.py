@@ -1,59 +1,88 @@
 """One instance on a connected switch: whether it can be trusted, and how loaded it is."""
 
-import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from math import inf
 
-from chains.admission import Admission, State
+from chains.admission import Admission, Fault, State
 from chains.capacity import Capacity
+from chains.counters import HISTORY_S
 from chains.estimate import Observation, observe
-from chains.gauge import COUNTER_SLACK, FLOOD_MIN_PPS, Gauge, Reading, Upstream, Window
-from chains.model import Direction, Function
-from chains.plan import Service
+from chains.gauge import COUNTER_SLACK, FLOOD_MIN_PPS, Beat, Gauge, Reading, Upstream, Window
+from chains.headers import PROTOCOLS
+from chains.labels import Labels
+from chains.model import Chain, Direction, Function, Instance
+from chains.pulse import Pulse
 from orchestrator.causes import explain
 from orchestrator.ports import Ports
 from orchestrator.prober import Prober
-
-log = logging.getLogger(__name__)
+from orchestrator.tracker import USUAL_SERVICES, Tracker
 
 # How long extra heartbeats go on after the last sign of pressure.
 PRESSED_S = 0.25
 
+# A member copes while it loses less than this share and delays less than this, which a CPU quota alone does not reach.
+COPING_LOSS = 0.1
+COPING_DELAY_S = 0.05
+
+# Load that has grown by this factor, against the time before, may be why a member has fallen silent.
+SURGE = 1.5
+BEFORE_S = 0.5
+
+# A member is empty when heartbeats have come back that went in this long after the last packet.
+QUIET_S = 0.1
+
 
 class Member:
     def __init__(
-        self, function: Function, mtus: dict[int, int], ports: Ports, capacity: Capacity, *, trusted: bool
+        self,
+        function: Function,
+        instance: Instance,
+        users: Sequence[tuple[Chain, Labels]],
+        ports: Ports,
+        capacity: Capacity,
+        *,
+        trusted: bool,
     ) -> None:
-        self.function, self.instance = function, function.instance
-        self._ports, self._mtu = ports, max(mtus.values())
+        self.function, self.instance, self._ports = function, instance, ports
+        runs = [(labels.vlan_ids(arrival), chain.mtu) for chain, labels in users for arrival in chain.arrivals]
+        mtus = {vlan_id: mtu for vlan_ids, mtu in runs for vlan_id in vlan_ids}
+        self.mtu = max(mtus.values())
         self._gauges = {
-            way: Gauge(ports.sent[self.instance.entrance(way)], ports.received[self.instance.exit(way)])
-            for way in Direction
+            way: Gauge(ports.sent[instance.entrance(way)], ports.received[instance.exit(way)]) for way in Direction
         }
-        self.admission = Admission(mtus, trusted=trusted)
-        self.prober = Prober(
-            self.admission,
-            function.must_drop,
-            mtus,
-            send=lambda way, frame: ports.send_probe(self.instance.entrance(way), frame),
-            on_beat=lambda way, beat: self._gauges[way].beat_returned(beat),
+        self.admission, self.pulse = Admission(mtus, trusted=trusted), Pulse()
+        self.prober = Prober(self.admission, function.must_drop, mtus, self._send, self._beat_returned)
+        matched = [each for chain, _ in users for each in chain.match if each.protocol == PROTOCOLS["tcp"]]
+        services = [*[each for each in matched if each.dst_port][:2], *USUAL_SERVICES]
+        longest = max((vlan_ids for vlan_ids, _ in runs), key=len)
+        self.tracker = Tracker(
+            [function.must_pass] if function.must_pass else services, function.must_drop, longest, self._send
         )
+        self._needs_tracking_proof = self.admission.awaited = len(longest) > 1
         self.observation = Observation(dict.fromkeys(Direction, Reading()), capacity)
         self._pressed_s = dict.fromkeys(Direction, -inf)
-        self._reported = State.PROBING, self.cause, self.service
-
-    @property
-    def service(self) -> Service:
-        return self.admission.service(self.function.on_failure)
+        self._coping = True
 
     @property
     def cause(self) -> str | None:
         if finding := self.admission.finding:
-            return explain(finding, self.function, self._mtu)
+            wait_s = self.admission.hold_down_s
+            return explain(finding, self.function, self.mtu) + ("; it works again, and is held down" if wait_s else "")
         return "probes have not proved it yet" if self.admission.state is State.PROBING else None
 
     def pressed(self, direction: Direction, now_s: float) -> bool:
         return now_s - self._pressed_s[direction] < PRESSED_S
+
+    def press(self, direction: Direction, now_s: float) -> None:
+        self._pressed_s[direction] = now_s
+
+    def sent_pps(self, start_s: float, end_s: float) -> float:
+        return sum(self._ports.sent[port].rate_pps(start_s, end_s) for port in self.instance.ports)
+
+    def is_empty(self, now_s: float) -> bool:
+        """Whether no packet has gone in that has not had its chance to come out."""
+        since_s = min(self.prober.answered_s.values()) if self.admission.trusted else now_s
+        return self.sent_pps(since_s - QUIET_S, now_s) * QUIET_S < 0.5
 
     def measure(self, window: Window, upstream: Mapping[Direction, Upstream]) -> None:
         capacity = self.observation.capacity
@@ -63,7 +92,25 @@ class Member:
             missing_pps = reading.offered_pps * (1 - COUNTER_SLACK) - reading.passed_pps
             losing = missing_pps >= FLOOD_MIN_PPS and not reading.least_drop_share
             if reading.overloaded or reading.doubtful or losing:
-                self._pressed_s[way] = window.end_s
+                self.press(way, window.end_s)
+
+    def feel_pulse(self, now_s: float) -> None:
+        """After each reading of the counters."""
+        self.pulse.tick(now_s, came_out=not self._ports.stirring.isdisjoint(self.instance.ports))
+        seen, alive_s, surged = self.observation, self.pulse.alive_s, False
+        if alive_s is None:
+            return
+        if self.pulse.quiet:
+            surged = self.sent_pps(alive_s, now_s) > SURGE * self.sent_pps(alive_s - BEFORE_S, alive_s) + FLOOD_MIN_PPS
+        else:
+            self._coping = seen.lost_pps <= COPING_LOSS * seen.offered_pps and seen.delay_s < COPING_DELAY_S
+        self.admission.backlog_s = 0.0
+        if surged or not self._coping:
+            answered_s = max(min(self.prober.answered_s.values()), now_s - HISTORY_S)
+            waiting = self.sent_pps(answered_s, now_s) * (now_s - answered_s)
+            self.admission.backlog_s = max(waiting, 1.0) / max(seen.capacity.proven_pps, FLOOD_MIN_PPS)
+        if not surged and self.pulse.stopped(overloaded=not self._coping):
+            self.admission.fail(Fault.SILENT, " or ".join(Direction))
 
     def check_ports(self) -> None:
         for port in self.instance.ports:
@@ -72,21 +119,26 @@ class Member:
 
     def next_round(self, now_s: float) -> None:
         self.check_ports()
-        seen = self.observation
-        busy = seen.overloaded and seen.handled_pps >= FLOOD_MIN_PPS / 10
-        unanswered = sum(self._ports.sent[port].between(self.prober.answered_s, now_s) for port in self.instance.ports)
-        backlog_s = unanswered / max(seen.capacity.proven_pps, FLOOD_MIN_PPS)
-        self.prober.next_round(self.admission.next_round(busy=busy, backlog_s=backlog_s), now_s, busy=busy)
+        seen, admission, tracker = self.observation, self.admission, self.tracker
+        flooded = seen.offered_pps > SURGE * max(seen.capacity.proven_pps, FLOOD_MIN_PPS) and self.pulse.alive
+        busy = seen.overloaded and (flooded or seen.handled_pps >= FLOOD_MIN_PPS / 10)
+        if not admission.answering and admission.state is State.FAILED:
+            tracker.forget()
+        tracker.next_round(
+            reliable=admission.answering and not self.pulse.quiet and self._coping and not seen.overloaded
+        )
+        admission.awaited = self._needs_tracking_proof and tracker.tracking is None
+        if tracker.tracking and tracker.tracking.by_vlan:
+            admission.fail(Fault.TRACKS_VLAN)
+        self.prober.next_round(admission.next_round(busy=busy), now_s, busy=busy)
 
-    def report(self) -> bool:
-        """Log a change of state, and tell whether there was one."""
-        now = self.admission.state, self.cause, self.service
-        if now == self._reported:
-            return False
-        self._reported = now
-        if self.admission.state is State.FAILED:
-            outcome = "is bypassed" if self.service is Service.BYPASS else "gets no traffic, and its chains are closed"
-            log.error("%s (%s) %s: %s", self.instance.name, self.function.name, outcome, self.cause)
-        else:
-            log.info("%s (%s) is admitted", self.instance.name, self.function.name)
-        return True
+    def receive(self, direction: Direction, frame: bytes, now_s: float) -> bool:
+        """Take a probe that came out of the port where `direction`'s traffic does. False if it is not this member's."""
+        return self.prober.receive(direction, frame, now_s) or self.tracker.receive(frame)
+
+    def _send(self, direction: Direction, frame: bytes) -> None:
+        self._ports.send_probe(self.instance.entrance(direction), frame)
+
+    def _beat_returned(self, direction: Direction, beat: Beat) -> None:
+        self._gauges[direction].beat_returned(beat)
+        self.pulse.felt(beat.back_s)

@@ -8,6 +8,7 @@ from prometheus_client.registry import Collector
 
 from chains.admission import State
 from chains.plan import Service
+from orchestrator.report import Summary
 from orchestrator.sflow.collector import SFLOW_COUNTS
 from orchestrator.status import ChainStatus, MemberStatus, Status
 
@@ -24,6 +25,9 @@ _CHAIN_GAUGES: dict[str, tuple[str, Callable[[ChainStatus], float]]] = {
 _MEMBER_GAUGES: dict[str, tuple[str, Callable[[MemberStatus], float | None]]] = {
     "admitted": ("Whether probes have proved the member.", lambda member: member.state is State.ADMITTED),
     "bypassed": ("Whether traffic goes around the member.", lambda member: member.service is Service.BYPASS),
+    "drained": ("Whether an operator has taken the member out.", lambda member: member.drained),
+    "share_ratio": ("The member's part of its function's traffic.", lambda member: member.share),
+    "agent_up": ("Whether its agent is reporting.", lambda member: not member.agent.silent if member.agent else None),
     "overloaded": ("Whether the member has a standing queue or loses heartbeats.", lambda each: each.load.overloaded),
     "offered_packets_per_second": ("Load offered, both directions.", lambda member: member.load.offered_pps),
     "verdict_drops_per_second": ("Packets dropped by the member's rules.", lambda each: each.load.verdict_drops_pps),
@@ -31,6 +35,17 @@ _MEMBER_GAUGES: dict[str, tuple[str, Callable[[MemberStatus], float | None]]] = 
     "delay_seconds": ("Time that heartbeats spend in the member.", lambda member: member.load.delay_s),
     "capacity_packets_per_second": ("Learned rate at which it can pass packets.", lambda each: each.load.capacity_pps),
     "utilisation_ratio": ("Offered load over learned capacity.", lambda member: member.load.utilisation),
+}
+
+_AGENT_GAUGES: dict[str, tuple[str, Callable[[Summary], float | None]]] = {
+    "busy_ratio": ("Use of the CPU that would run out first.", lambda report: report.busy),
+    "busiest_core_ratio": ("Use of the host's busiest core.", lambda report: max(report.cores, default=None)),
+    "process_cpu_cores": ("CPU used by the IDS.", lambda report: sum(each.cpu_cores for each in report.processes)),
+    "memory_ratio": ("Use of the host's memory.", lambda report: report.memory_share),
+    "nic_drops_per_second": ("Frames that the two ports dropped.", lambda report: report.nic_drops_pps),
+    "verdict_drops_per_second": ("Dropped by rules, by its own count.", lambda report: report.verdict_drops_pps),
+    "overload_drops_per_second": ("Lost to overload, by its own count.", lambda report: report.overload_drops_pps),
+    "alerts_per_second": ("Alerts that the IDS logs.", lambda report: report.alerts_per_s),
 }
 
 
@@ -47,6 +62,8 @@ class StatusCollector(Collector):
                 if (value := read(member)) is not None:
                     family.add_metric([member.function, member.name], value)
             yield family
+        yield from _agents(status)
+        yield from _blocks(status)
         yield from _switches(status)
         for name, count in status.sflow.items():
             yield CounterMetricFamily(f"rechain_sflow_{name}", SFLOW_COUNTS[name], value=count)
@@ -68,6 +85,28 @@ def _chains(status: Status) -> Iterator[Metric]:
         for cause, changes in chain.changes.items():
             decisions.add_metric([chain.name, cause], changes)
     yield from (positions, decisions)
+
+
+def _agents(status: Status) -> Iterator[Metric]:
+    for name, (text, read) in _AGENT_GAUGES.items():
+        family = GaugeMetricFamily(f"rechain_agent_{name}", text, labels=["function", "member"])
+        for member in status.members.values():
+            if member.agent and not member.agent.silent and (value := read(member.agent.report)) is not None:
+                family.add_metric([member.function, member.name], value)
+        yield family
+
+
+def _blocks(status: Status) -> Iterator[Metric]:
+    blocks = GaugeMetricFamily("rechain_blocks", "Blocks in force.", labels=["origin"])
+    automatic = sum(block.function is not None for block in status.blocks)
+    blocks.add_metric(["alert"], automatic)
+    blocks.add_metric(["operator"], len(status.blocks) - automatic)
+    responses = CounterMetricFamily(
+        "rechain_responses", "Alerts of the rules to respond to.", labels=["function", "outcome"]
+    )
+    for labels, alerts in status.responses.items():
+        responses.add_metric(labels, alerts)
+    yield from (blocks, responses)
 
 
 def _switches(status: Status) -> Iterator[Metric]:

@@ -11,8 +11,7 @@ from pydantic import Field, PlainValidator
 from chains import prediction
 from chains.capacity import Costs
 from chains.class_rules import MAX_CLASSES
-from chains.labels import MAX_FUNCTIONS
-from chains.orders import orders_of
+from chains.orders import FULL_SEARCH, orders_of
 from chains.streams import route_words, total_work
 from orchestrator.config import read_file, refuse_if_any, values
 from orchestrator.config.salvage import schema_problems
@@ -73,7 +72,7 @@ def load_mix(path: Path) -> prediction.Mix:
         if name not in file.functions
     ]
     for key, count, limit in (
-        ("functions", len(file.functions), MAX_FUNCTIONS),
+        ("functions", len(file.functions), FULL_SEARCH),
         ("floods", len(file.floods), MAX_CLASSES),
     ):
         if count > limit:

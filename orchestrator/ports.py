@@ -15,6 +15,8 @@ class Ports:
         self.received = {port: Series() for port in configured}
         self.sent = {port: Series() for port in configured}
         self.probes_received: Counter[Port] = Counter()
+        self.stirring: set[Port] = set()
+        """The ports on which anything but probes arrived between the last two readings."""
         self._probes_sent: Counter[Port] = Counter()
         self._last: dict[Port, PortCounts] = {}
         self.numbers: dict[PortId, int] = {}
@@ -60,10 +62,14 @@ class Ports:
     def _record(
         self, counts: Mapping[int, PortCounts], received: Counter[Port], sent: Counter[Port], now_s: float
     ) -> None:
+        self.stirring = set()
         for number, port in self.by_number.items():
             now = counts.get(number, PortCounts(0, 0))
             last = self._last.get(port, now)
             self._last[port] = now
             # A counter that went back was reset, and that one interval is taken as empty.
-            self.received[port].add(now_s, max(0, now.received - last.received) - received[port])
+            arrived = max(0, now.received - last.received) - received[port]
+            self.received[port].add(now_s, arrived)
+            if arrived > 0:
+                self.stirring.add(port)
             self.sent[port].add(now_s, max(0, now.sent - last.sent) - sent[port])

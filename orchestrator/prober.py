@@ -8,9 +8,8 @@ from itertools import count, cycle
 from chains.admission import PATIENCE_ROUNDS, Admission, Check, Fault, State
 from chains.counters import HISTORY_S
 from chains.gauge import Beat
-from chains.labels import LABEL_VALUES
+from chains.labels import LABEL_VALUES, Tag
 from chains.model import Direction, MustDrop
-from chains.trace import Tag
 from orchestrator import frames
 
 # Rounds between new must_drop flows, and between fragment probes: once a second keeps a member's tables small.
@@ -62,7 +61,7 @@ class Prober:
         self._fragments_out: set[bytes] = set()
         self._fragment_misses = 0
         self.keeps_fragment_labels = False
-        self.answered_s = 0.0
+        self.answered_s = dict.fromkeys(Direction, 0.0)
         """When the newest heartbeat that has come back was sent."""
 
     def beat(self, direction: Direction, now_s: float) -> None:
@@ -126,7 +125,7 @@ class Prober:
             self._admission.fail(Fault.DOUBLES)
         else:
             sent.returned = True
-            self.answered_s = max(self.answered_s, sent.sent_s)
+            self.answered_s[direction] = max(self.answered_s[direction], sent.sent_s)
             self._admission.heard(direction, sent.check)
             if sent.check is None:
                 self._on_beat(direction, Beat(sent.number, sent.since_s, sent.sent_s, now_s))

@@ -6,7 +6,7 @@ Nothing wipes the table, and a change counts as applied only at the barrier repl
 import asyncio
 import logging
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import suppress
 
 from chains.difference import Difference, difference
@@ -19,6 +19,9 @@ log = logging.getLogger(__name__)
 
 # Drift is found within a second, and a software switch spends little time listing its table.
 AUDIT_S = 0.8
+
+# Listing a rule costs the switch and the daemon about 15 µs each, so a large table is listed less often.
+AUDIT_RULE_S = 0.0004
 
 
 class Reconciler:
@@ -35,6 +38,8 @@ class Reconciler:
         self.rules_sent = 0
         self.drops: Counter[tuple[int, Purpose]] = Counter()
         """Frames dropped by the switch since it connected, by the port that they came from and the cause."""
+        self.on_counted: Callable[[Counter[tuple[int, int]]], None] = lambda packets: None
+        """Is given, at each audit, the new packets that the rules of classes have met, by purpose and owner."""
 
     @property
     def rule_count(self) -> int:
@@ -75,16 +80,22 @@ class Reconciler:
                 if loop.time() >= audit_s:
                     self._audit(await self._switch.read_rules())
                     await self._meters.audit()
-                    audit_s = loop.time() + AUDIT_S
+                    audit_s = loop.time() + max(AUDIT_S, len(self._installed) * AUDIT_RULE_S)
                 await self._converge()
         finally:
             self._answer(len(self._waiters), "it disconnected")
 
     def _audit(self, installed: dict[Rule, int]) -> None:
+        counted: Counter[tuple[int, int]] = Counter()
         for rule, packets in installed.items():
-            if packets and rule.purpose in DROP_PURPOSES and isinstance(port := rule.in_port, int):
+            if packets:
                 before = self._installed.get(rule, 0)
-                self.drops[port, Purpose(rule.purpose)] += packets - before if packets >= before else packets
+                new = packets - before if packets >= before else packets
+                if rule.purpose in DROP_PURPOSES and isinstance(port := rule.in_port, int):
+                    self.drops[port, Purpose(rule.purpose)] += new
+                elif rule.purpose in (Purpose.CLASS, Purpose.SURVIVOR):
+                    counted[rule.purpose, rule.owner] += new
+        self.on_counted(counted)
         if installed.keys() != self._installed.keys():
             if not self.problem and (drift := difference(installed, self._applied or (), self._ports)):
                 log.warning("switch %s: %d rules were changed by someone else; repairing them", self._name, len(drift))

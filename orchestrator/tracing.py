@@ -4,12 +4,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from chains.compiler import compile_rules
-from chains.labels import assign_labels
+from chains.labels import Tag, assign_labels
 from chains.model import Order, Port, Topology
 from chains.orders import objection
-from chains.plan import ChainPlan, Plan, Service
+from chains.plan import ChainPlan, Plan, PoolPlan
 from chains.rules import Purpose, owner_id
-from chains.trace import Hop, Packet, Tag, member_wiring, trace
+from chains.trace import Hop, Packet, member_wiring, trace
 from orchestrator.errors import RechainError
 
 _DROPS: dict[int, str] = {
@@ -36,7 +36,7 @@ def trace_lines(
             )
             for chain in topology.chains_on(port.switch)
         },
-        dict.fromkeys(topology.functions, Service.SERVE),
+        {name: PoolPlan.at_full_strength(function) for name, function in topology.functions.items()},
     )
     packet = replace(packet, tags=tuple(Tag(vlan_id, 0) for vlan_id in vlan_ids))
     hops = list(trace(topology, compile_rules(topology, plan, port.switch), port, packet))
@@ -44,11 +44,10 @@ def trace_lines(
     chain = next((each for each in chains if entered and entered.owner == owner_id(each.name)), None)
     yield f"enters {f'chain {chain.name} ' if chain else ''}at {port}"
     wiring = member_wiring(topology, port.switch)
-    stops = [wiring[hop.out_port][0] for hop in hops if hop.out_port and hop.out_port in wiring]
-    for at, hop in enumerate(hops):
-        if at < len(stops):
-            instance = topology.functions[stops[at]].instance
-            yield f"  {at + 1}. {stops[at]} ({instance.name}) by {port.switch}:{hop.out_port}, {_tags(hop)}"
+    for at, hop in enumerate(hops, 1):
+        if hop.out_port and hop.out_port in wiring:
+            function, _, instance = wiring[hop.out_port]
+            yield f"  {at}. {function} ({instance}) by {port.switch}:{hop.out_port}, {_tags(hop)}"
         elif hop.out_port is not None:
             yield f"leaves at {port.switch}:{hop.out_port}, {_tags(hop)}"
         else:

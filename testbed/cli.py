@@ -21,7 +21,7 @@ commands.add_typer(lab, name="lab")
 @contextmanager
 def _in_the_lab() -> Iterator[None]:
     try:
-        if missing := [name for name in ("httpx", "matplotlib", "psutil", "rich") if not find_spec(name)]:
+        if missing := [name for name in ("matplotlib", "rich", "trustme") if not find_spec(name)]:
             raise LabError(
                 f"the lab needs {', '.join(missing)}; install rechain with its lab extra: pip install '.[lab]'"
             )

@@ -3,10 +3,11 @@
 from chains.compiler import compile_rules
 from chains.labels import assign_labels
 from chains.model import Chain, Function, Instance, Port, Switch, Topology
-from chains.plan import ChainPlan, Plan, Service
+from chains.plan import ChainPlan, Plan, PoolPlan, Service
 from chains.trace import member_wiring, trace
 
 NAMES = ("ddos", "firewall", "ids", "waf")
+EIGHT = (*NAMES, "dlp", "geo", "proxy", "tap")
 OUTSIDE, INSIDE = Port("s1", 1), Port("s1", 2)
 
 
@@ -14,22 +15,30 @@ def chain(name="web", functions=NAMES[:3], outside=OUTSIDE, inside=INSIDE, **opt
     return Chain(name, outside, inside, tuple(functions), **options)
 
 
-def topology(*chains):
-    functions = {
-        name: Function(name, "other", (Instance(f"{name}1", Port("s1", 10 + 2 * at), Port("s1", 11 + 2 * at)),))
-        for at, name in enumerate(NAMES)
-    }
+def function(name, *weights):
+    """A weight of None makes a standby."""
+    first = 10 + 40 * EIGHT.index(name)
+    instances = (
+        Instance(f"{name}{at + 1}", Port("s1", first + 2 * at), Port("s1", first + 2 * at + 1), weight or 1, not weight)
+        for at, weight in enumerate(weights or (1,))
+    )
+    return Function(name, "other", tuple(instances))
+
+
+def topology(*chains, **weights):
+    functions = {name: function(name, *weights.get(name, ())) for name in EIGHT}
     return Topology({"s1": Switch("s1", 1)}, functions, {each.name: each for each in chains or (chain(),)})
 
 
-def rules_for(network, orders=None, service=None, labels=None, hold_fragments=False, classes=(), **options):
+def rules_for(network, orders=None, service=None, labels=None, hold_fragments=False, classes=(), pools=None, **options):
+    out = {name: PoolPlan(each) for name, each in (service or {}).items() if each is not Service.SERVE}
     labels = labels or assign_labels(network, "s1", {})
     plan = Plan(
         {
             name: ChainPlan((orders or {}).get(name, each.functions), labels[name], hold_fragments, tuple(classes))
             for name, each in network.chains.items()
         },
-        dict.fromkeys(network.functions, Service.SERVE) | (service or {}),
+        {name: PoolPlan.at_full_strength(each) for name, each in network.functions.items()} | out | (pools or {}),
         **options,
     )
     return compile_rules(network, plan, "s1")

@@ -20,3 +20,5 @@ daq = {
 }
 
 alert_fast = { file = true }
+-- For `rechain agent`.
+perf_monitor = { seconds = 1, packets = 0, modules = { { name = 'daq' } } }

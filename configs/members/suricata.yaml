@@ -36,6 +36,14 @@ outputs:
       enabled: yes
       filename: fast.log
 
+# For `rechain agent`.
+stats:
+  enabled: yes
+  interval: 1
+unix-command:
+  enabled: auto
+  filename: /run/suricata-command.socket
+
 logging:
   outputs:
     - console:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from chains import model
+from chains.headers import PROTOCOLS
 from orchestrator.config import schema
 from orchestrator.config.consistency import Consistency
 from orchestrator.config.salvage import salvage
@@ -62,13 +63,18 @@ def _topology(file: schema.File) -> model.Topology:
 
 
 def _function(name: str, function: schema.Function) -> model.Function:
-    must_drop = function.must_drop
+    must_drop, must_pass, respond = function.must_drop, function.must_pass, function.respond
     return model.Function(
         name,
         function.kind,
-        tuple(model.Instance(label, each.outside, each.inside) for label, each in function.instances.items()),
+        tuple(
+            model.Instance(label, each.outside, each.inside, each.weight, each.standby)
+            for label, each in function.instances.items()
+        ),
         model.MustDrop(must_drop.headers, must_drop.payload.encode()) if must_drop else None,
         model.OnFailure(function.on_failure),
+        model.Headers(PROTOCOLS["tcp"], must_pass.src, must_pass.dst, None, must_pass.dst_port) if must_pass else None,
+        model.Response(frozenset(respond.rules), respond.lifetime_s, respond.budget) if respond else None,
     )
 
 

@@ -7,8 +7,9 @@ from itertools import combinations
 
 from chains.edges import MAX_MATCHES
 from chains.headers import covers
-from chains.labels import MAX_FUNCTIONS
-from chains.model import Chain, Direction, Port, Topology
+from chains.labels import LAST_VLAN_ID, MAX_FUNCTIONS, id_count, stated_ids
+from chains.model import Chain, Direction, Function, Port, Topology
+from chains.pools import MAX_INSTANCES, home, selections
 from orchestrator.config.schema import File
 from orchestrator.config.source import Problem, Where
 from orchestrator.config.values import suggestion
@@ -18,6 +19,9 @@ from orchestrator.kinds import KINDS
 MAX_CHAINS = 256
 MAX_VLANS = 64
 MAX_ALLOWLIST = 256
+
+# Each function doubles a chain's rules and each pool multiplies them. This many take a few seconds to install.
+MAX_RULES = 50_000
 
 
 @dataclass(frozen=True)
@@ -44,6 +48,7 @@ class Consistency:
         for earlier, later in combinations(self.topology.chains.values(), 2):
             yield from self._neighbours(earlier, later)
         yield from self._matches()
+        yield from self._sizes()
 
     def _unknown(self, what: str, table: str, name: str) -> str | None:
         if (table, name) in self.written:
@@ -107,13 +112,23 @@ class Consistency:
                     f"{function.name} needs must_drop, a packet that its rules drop, such as "
                     f"{{protocol: tcp, dst_port: 23}}: it is the only proof that {function.kind} reads tagged frames",
                 )
-            for extra in function.instances[1:]:
-                yield Problem((*where, "instances", extra.name), f"{function.name} can have only one instance")
+            if function.response and not KINDS[function.kind].raises_alerts:
+                yield Problem((*where, "respond"), f"respond needs an IDS; {function.kind} raises no alerts")
+            if len(function.instances) > MAX_INSTANCES:
+                yield Problem((*where, "instances"), f"{function.name} has more than {MAX_INSTANCES} instances")
+            if all(each.standby for each in function.instances) and self._all_sound(function):
+                yield Problem((*where, "instances"), f"every instance of {function.name} is a standby; one must serve")
             for instance in function.instances:
+                if instance.standby and (weight := (*where, "instances", instance.name, "weight")) in self.written:
+                    yield Problem(weight, "a standby takes the weight of the instance that it replaces; remove this")
                 if (owner := owners.setdefault(instance.name, function.name)) != function.name:
                     yield Problem(
                         (*where, "instances", instance.name), f"{owner} has an instance named {instance.name} too"
                     )
+
+    def _all_sound(self, function: Function) -> bool:
+        where = ("functions", function.name, "instances")
+        return len(function.instances) == sum(at[:-1] == where for at in self.written)
 
     def _chain_functions(self, chain: Chain) -> Iterator[Problem]:
         where = ("chains", chain.name, "functions")
@@ -126,7 +141,15 @@ class Consistency:
             elif name in chain.functions[:index]:
                 yield Problem((*where, index), f"{name} is listed twice; a packet visits each function once")
             elif name in self.topology.functions:
-                ports += self.topology.functions[name].instance.ports
+                function = self.topology.functions[name]
+                ports += [port for each in function.instances for port in each.ports]
+                has_payload = ("functions", name, "must_drop", "payload") in self.written
+                if id_count(len(chain.functions)) > 1 and KINDS[function.kind].raises_alerts and not has_payload:
+                    yield Problem(
+                        ("functions", name),
+                        f"in a chain of five or more functions {name} needs must_drop with a payload: "
+                        "it is how admission proves that it tracks flows regardless of the VLAN id",
+                    )
         switches = sorted({port.switch for port in ports} & set(self.topology.switches))
         if len(switches) > 1:
             yield Problem(
@@ -164,10 +187,17 @@ class Consistency:
                 cause = "is listed twice" if vlan.id in seen else "is also the chain's tag for untagged frames"
                 yield Problem((*where, index), f"VLAN {vlan.id} {cause}")
             seen.add(vlan.id)
+        ids, each_takes = _stated_ids(chain), id_count(min(len(chain.functions), MAX_FUNCTIONS))
+        if each_takes > 1 and (len(set(ids)) < len(ids) or max(ids, default=0) > LAST_VLAN_ID):
+            yield Problem(
+                where if chain.vlans else (*where[:2], "tag"),
+                f"a chain of {len(chain.functions)} functions uses {each_takes} VLAN ids upwards from each listed VLAN "
+                f"and from its tag; keep them that far apart, and at or below {LAST_VLAN_ID + 1 - each_takes}",
+            )
 
     def _neighbours(self, earlier: Chain, later: Chain) -> Iterator[Problem]:
         where = ("chains", later.name)
-        ids = [{chain.tag or 0, *(vlan.id for vlan in chain.vlans)} - {0} for chain in (earlier, later)]
+        ids = [set(_stated_ids(chain)) for chain in (earlier, later)]
         shared = sorted(set(earlier.functions) & set(later.functions))
         if shared and (clash := ids[0] & ids[1]):
             yield Problem(
@@ -194,3 +224,24 @@ class Consistency:
                 if counts[edge] > MAX_MATCHES:
                     yield Problem(("chains", chain.name, "match"), f"more than {MAX_MATCHES} matches on port {edge}")
                     return
+
+    def _sizes(self) -> Iterator[Problem]:
+        for switch in self.topology.switches:
+            rules = 0
+            for chain in (each for each in self.topology.chains_on(switch) if len(each.functions) <= MAX_FUNCTIONS):
+                pools = [self.topology.functions[name] for name in chain.functions if name in self.topology.functions]
+                sound = [each for each in pools if len(each.instances) <= MAX_INSTANCES and home(each)]
+                branches = sum(1 + 2 * len(selections(home(each))) for each in sound) / max(len(sound), 1)
+                states = sum(len(each.instances) for each in sound) << len(chain.functions) - 1
+                rules += round(len(Direction) * len(chain.arrivals) * states * branches)
+                if rules > MAX_RULES:
+                    yield Problem(
+                        ("chains", chain.name),
+                        f"with {chain.name}, {switch} would hold more than {MAX_RULES} rules; "
+                        "use fewer functions, instances or VLANs",
+                    )
+                    break
+
+
+def _stated_ids(chain: Chain) -> list[int]:
+    return stated_ids(chain, min(len(chain.functions), MAX_FUNCTIONS))

@@ -15,7 +15,10 @@ from orchestrator.kinds import KINDS
 # The must_drop packet has to fit the smallest frame that a chain may be given.
 MAX_PAYLOAD_BYTES = 1200
 
-_NEVER_EMPTY = ("must_drop", "match", "tls", "sflow")
+MAX_LIFETIME_S = 366 * 24 * 3600
+MAX_BLOCKS = 4096
+
+_NEVER_EMPTY = ("must_drop", "must_pass", "respond", "match", "tls", "sflow")
 _LOOPBACK = ip_address("127.0.0.1")
 
 Name = Annotated[str, PlainValidator(values.name)]
@@ -25,6 +28,7 @@ Listen = Annotated[Address, PlainValidator(values.address)]
 Text = Annotated[str, PlainValidator(values.text), Field(min_length=1)]
 VlanId = Annotated[int, PlainValidator(values.number(1, 4094))]
 TransportPort = Annotated[int, PlainValidator(values.number(1, 65535))]
+Lifetime = Annotated[int, PlainValidator(values.number(1, MAX_LIFETIME_S))]
 OneOrMore = BeforeValidator(lambda value: value if isinstance(value, list) else [value])
 
 
@@ -72,6 +76,11 @@ class Link(Section):
     ends: tuple[Port, Port]
 
 
+def _one_version(src: model.Prefix | None, dst: model.Prefix | None) -> None:
+    if src and dst and src.version != dst.version:
+        raise ValueError("src and dst are of different IP versions, so no packet has both")
+
+
 class Headers(Section):
     protocol: Annotated[int, PlainValidator(values.protocol)] | None = None
     src: Prefix | None = None
@@ -83,8 +92,7 @@ class Headers(Section):
     def _possible(self) -> Self:
         if (self.src_port or self.dst_port) and self.protocol not in PORT_PROTOCOLS:
             raise ValueError("ports need a protocol that has them: tcp, udp or sctp")
-        if self.src and self.dst and self.src.version != self.dst.version:
-            raise ValueError("src and dst are of different IP versions, so no packet has both")
+        _one_version(self.src, self.dst)
         if self.headers == model.Headers():
             raise ValueError("give at least one of protocol, src, dst, src_port and dst_port")
         return self
@@ -104,14 +112,35 @@ class MustDrop(Headers):
         return self
 
 
+class MustPass(Section):
+    src: Prefix | None = None
+    dst: Prefix | None = None
+    dst_port: TransportPort
+
+    @model_validator(mode="after")
+    def _possible(self) -> Self:
+        _one_version(self.src, self.dst)
+        return self
+
+
+class Respond(Section):
+    rules: Annotated[list[Annotated[str, PlainValidator(values.rule_id)]], Field(min_length=1), OneOrMore]
+    lifetime_s: Lifetime = model.Response.lifetime_s
+    budget: Annotated[int, PlainValidator(values.number(1, MAX_BLOCKS))] = model.Response.budget
+
+
 class Instance(Section):
     outside: Port
     inside: Port
+    weight: Annotated[int, PlainValidator(values.number(1, 1000))] = model.Instance.weight
+    standby: bool = False
 
 
 class Function(Section):
     kind: Annotated[str, PlainValidator(values.choice(KINDS))]
     must_drop: MustDrop | None = None
+    must_pass: MustPass | None = None
+    respond: Respond | None = None
     on_failure: Annotated[str, PlainValidator(values.choice(list(model.OnFailure)))] = model.OnFailure.BLOCK
     instances: Annotated[dict[Name, Instance], Field(min_length=1)]
 
@@ -158,6 +187,8 @@ SECTIONS: dict[str, type[Section]] = {
     "links": Link,
     "functions": Function,
     "must_drop": MustDrop,
+    "must_pass": MustPass,
+    "respond": Respond,
     "instances": Instance,
     "chains": Chain,
     "match": Headers,

@@ -81,6 +81,13 @@ def protocol(value: object) -> int:
     return number(0, 255)(word) if word[:1].isdigit() else PROTOCOLS[choice(PROTOCOLS)(word)]
 
 
+def rule_id(value: object) -> str:
+    word = text(value)
+    if not (parts := re.fullmatch(r"(?:([0-9]{1,10}):)?([0-9]{1,10})", word)):
+        raise ValueError(f"{word[:80]!r} is not a rule; write its sid, or gid:sid, such as 1:2034647")
+    return f"{int(parts[1] or 1)}:{int(parts[2])}"
+
+
 def prefix(value: object) -> Prefix:
     word = text(value)
     try:

@@ -12,6 +12,11 @@ class Kind:
     when_silent: str = "check that it is running and forwards between its two ports"
     when_ignoring_tags: str = "make it inspect frames that carry an 802.1Q tag"
     when_too_small: str = ""
+    when_tracking_vlans: str = "make it ignore the id"
+    when_not_picking_up: str = "let it accept connections whose start it has not seen"
+    when_dropping_after_gap: str = "let it pass segments that are outside the window that it last saw"
+    raises_alerts: bool = False
+    """True for an IDS. It keeps flows, and its rules have the ids that `respond` names."""
 
 
 KINDS: dict[str, Kind] = {

@@ -9,4 +9,6 @@ KIND = Kind(
         "in the bridge family write `meta protocol ip`, since `ether type ip` misses tagged frames; "
         "for the ip and inet families set the sysctl net.bridge.bridge-nf-filter-vlan-tagged to 1"
     ),
+    when_not_picking_up="accept its services' packets in state NEW without a SYN, and keep nf_conntrack_tcp_loose at 1",
+    when_dropping_after_gap="set the sysctl net.netfilter.nf_conntrack_tcp_be_liberal to 1",
 )

@@ -23,6 +23,9 @@ log = logging.getLogger(__name__)
 # A switch that leaves this much unread, or sends this much in one reply, is not working.
 MAX_BUFFERED_BYTES = 32 * 1024 * 1024
 
+# The switch starts on a long update while the rest of it is being written.
+_BATCH = 64
+
 _HEADER = struct.Struct("!BBHI")
 _MULTIPART = struct.Struct("!HH")
 _UNPARSED = {ofp.OFPMP_FLOW: parser.OFPFlowStatsReply, ofp.OFPMP_METER_CONFIG: parser.OFPMeterConfigStatsReply}
@@ -120,6 +123,8 @@ class Connection(asyncio.Protocol, ProtocolDesc):  # type: ignore[misc]
         if not self._outgoing:
             self._loop.call_soon(self.flush)
         self._outgoing.append(bytes(message.buf))
+        if len(self._outgoing) >= _BATCH:
+            self.flush()
         return int(message.xid)
 
     def flush(self) -> None:

@@ -1,6 +1,7 @@
 """Rules to and from OpenFlow messages. A rule that is written and read back compares equal to itself."""
 
 import struct
+import time
 from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 from os_ken.ofproto import ofproto_v1_3 as ofp
 from os_ken.ofproto import ofproto_v1_3_parser as parser
 
-from chains.rules import VLAN_PRESENT, Action, Actions, Masked, Match, Rule, Value, Verb
+from chains.rules import VLAN_PRESENT, Action, Actions, Masked, Match, Purpose, Rule, Value, Verb
 from orchestrator.errors import NotConfirmed
 
 _FIELD_TYPES = {field.name: field.type for field in ofp.oxm_types}
@@ -32,10 +33,15 @@ def add(datapath: Any, rule: Rule) -> Any:
         datapath,
         cookie=rule.cookie,
         priority=rule.priority,
+        hard_timeout=min(max(1, rule.owner - int(time.time())), 0xFFFF) if _is_timed(rule) else 0,
         flags=ofp.OFPFF_RESET_COUNTS,
         match=_encode_match(rule.match),
         instructions=instructions,
     )
+
+
+def _is_timed(rule: Rule) -> bool:
+    return rule.purpose == Purpose.BLOCKED and rule.owner > 0
 
 
 def meter(datapath: Any, number: int, rate_pps: int | None, *, held: bool) -> Any:
@@ -77,7 +83,9 @@ class EntryReader:
 
     def delete(self, datapath: Any, rule: Rule) -> Any:
         # Someone else's rule may use fields that we cannot write, so its match goes back as it came.
-        as_read = next((match for known, match in self._known.values() if known.key == rule.key), None)
+        as_read = (
+            None if rule.ours else next((match for known, match in self._known.values() if known.key == rule.key), None)
+        )
         return parser.OFPFlowMod(
             datapath,
             command=ofp.OFPFC_DELETE_STRICT,
@@ -126,7 +134,7 @@ def _decode(priority: int, cookie: int, expires: bool, rest: bytes) -> tuple[Rul
     for name, user in match.items():
         _, value, mask = ofp.oxm_from_user(name, user)
         fields[name] = int.from_bytes(value) if mask is None else Masked(int.from_bytes(value), int.from_bytes(mask))
-    actions: Actions = (Action(Verb.OTHER),) if expires else ()
+    actions: Actions = (Action(Verb.OTHER),) if expires != _is_timed(Rule(priority, (), (), cookie)) else ()
     for kind, instruction in _elements(rest[(match.length + 7) // 8 * 8 :]):
         if kind == ofp.OFPIT_APPLY_ACTIONS:
             actions += tuple(

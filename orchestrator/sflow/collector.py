@@ -78,4 +78,6 @@ class Collector:
             came, went = self._interfaces.get((agent, source)), self._interfaces.get((agent, target))
             if came and (owner := self._sessions.get(came[0])) and came[1] in owner.ports.by_number:
                 ports = owner.ports.by_number
-                owner.sorter.add(ports[came[1]], ports.get(went[1]) if went else None, vlan_id, header, one_in, now_s)
+                owner.sensor.sorter.add(
+                    ports[came[1]], ports.get(went[1]) if went else None, vlan_id, header, one_in, now_s
+                )

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from itertools import product
 
 from chains.classes import ClassBook
 from chains.headers import versions
@@ -17,24 +18,24 @@ class SampleSorter:
     ) -> None:
         self.sampled: Counter[Port] = Counter()
         """The packets that each port's samples stand for, since they were last taken out."""
+        self.one_in = 1
         self._legs: dict[tuple[Port, Port | None, int], list[tuple[int, int, Samples, Leg]]] = {}
         # Where chains share an edge and a first function, only their matches tell whose a frame is.
         for chain in sorted(topology.chains_on(switch), key=lambda chain: not chain.match):
-            instances = {name: topology.functions[name].instance for name in chain.functions}
-            sources = {None: chain.outside} | {name: each.inside for name, each in instances.items()}
-            targets = {None: chain.inside} | {name: each.outside for name, each in instances.items()}
+            instances = [(name, each) for name in chain.functions for each in topology.functions[name].instances]
+            sources = [(None, chain.outside), *((name, each.inside) for name, each in instances)]
+            targets = [(None, chain.inside), *((name, each.outside) for name, each in instances)]
             claims = [Signature.of(each, version) for each in chain.match for version in versions(each)]
-            for source, came in sources.items():
-                for arrival in chain.arrivals:
-                    vlan_id = labels[chain.name].vlan_id(arrival) if source or arrival else 0
-                    for target, went in targets.items():
-                        self._legs.setdefault((came, went, vlan_id), []).extend(
-                            (*claim, books[chain.name].samples, (source, target))
-                            for claim in (claims if claims and source is None else [Signature()])
-                        )
+            for (source, came), (target, went), arrival in product(sources, targets, chain.arrivals):
+                for vlan_id in labels[chain.name].vlan_ids(arrival) if source else [arrival.id if arrival else 0]:
+                    self._legs.setdefault((came, went, vlan_id), []).extend(
+                        (*claim, books[chain.name].samples, (source, target))
+                        for claim in (claims if claims and source is None else [Signature()])
+                    )
 
     def add(self, came: Port, went: Port | None, vlan_id: int, header: int, one_in: int, now_s: float) -> None:
         self.sampled[came] += one_in
+        self.one_in = one_in
         for value, mask, samples, leg in self._legs.get((came, went, vlan_id), ()):
             if header & mask == value:
                 samples.add(leg, header, one_in, now_s)

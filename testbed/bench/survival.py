@@ -1,7 +1,6 @@
 """The highest rate of three floods at once at which 95% of benign requests are served."""
 
 import json
-import sys
 from collections.abc import Callable, Sequence
 
 import yaml
@@ -21,6 +20,7 @@ from testbed.bench.arena import (
 )
 from testbed.bench.port_steering import PERIOD_S
 from testbed.bench.result import Measure, Result, Target
+from testbed.lab import daemon
 from testbed.lab.host import run
 from testbed.scenario import USERS_RPS, Phase
 from testbed.traffic.floods import FLOODS, disguised, mixed
@@ -112,7 +112,7 @@ def _prediction_error(arena: Arena, survived: Measure, *, signature: bool) -> Me
     }
     path = arena.lab.ledger.directory / "mix.yaml"
     path.write_text(yaml.safe_dump(mix))
-    steps = json.loads(run(sys.executable, "-P", "-m", "orchestrator", "plan", path, "--json"))["steps"]
+    steps = json.loads(run(*daemon.RECHAIN, "plan", path, "--json"))["steps"]
     error = Measure("error of rechain plan", "%")
     for name, step in {**{each: each for each in fixed_orders()}, NO_SHEDDING: "+ split"}.items():
         error.runs[name] = [100 * (steps[step]["survives_pps"] / 1000 / each - 1) for each in survived.runs[name]]

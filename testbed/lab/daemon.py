@@ -11,11 +11,12 @@ import httpx
 import yaml
 
 from testbed import LabError
-from testbed.lab.host import Host
+from testbed.lab.host import Host, Word
 from testbed.waiting import wait_for
 
-API = "http://127.0.0.1:8080"
+API = "127.0.0.1:8080"
 CHAIN = "web"
+RECHAIN = sys.executable, "-P", "-m", "orchestrator"
 
 Json = dict[str, Any]
 
@@ -25,12 +26,13 @@ class Daemon:
         self._host = host
         self.config_path = host.directory / "rechain.yaml"
         self.state_dir = host.directory / "state"
+        self._scheme = "http"
         self.process: subprocess.Popen[bytes] | None = None
 
     def start(self, config: Json) -> None:
         self.config_path.write_text(yaml.safe_dump(config | {"state_dir": str(self.state_dir)}, sort_keys=False))
-        command = sys.executable, "-P", "-m", "orchestrator", "run", self.config_path
-        self.process = process = self._host.start("rechain", *command)
+        self._scheme = "https" if "tls" in config["api"] else "http"
+        self.process = process = self._host.start("rechain", *RECHAIN, "run", self.config_path)
 
         def answering() -> bool:
             self._host.check_running("rechain", process)
@@ -67,19 +69,27 @@ class Daemon:
 
     @cached_property
     def _client(self) -> httpx.Client:
-        return httpx.Client(base_url=API, trust_env=False, verify=False, timeout=10)
+        return httpx.Client(trust_env=False, verify=False, timeout=10)
 
     def request(self, method: str, path: str, *, token: bool = True, **options: Any) -> httpx.Response:
         if token:
             options["headers"] = {"Authorization": f"Bearer {self.token}"}
         try:
             with self._host.entered():
-                return self._client.request(method, path, **options)
+                return self._client.request(method, f"{self._scheme}://{API}{path}", **options)
         except httpx.TransportError as error:
             raise LabError(f"the lab's daemon does not answer: {error}") from None
 
     def chain(self, name: str = CHAIN) -> Json:
-        return self._call("GET", f"/api/v1/chains/{name}")
+        return self.call("GET", f"/api/v1/chains/{name}")
+
+    def instance(self, name: str) -> Json:
+        return self.call("GET", f"/api/v1/instances/{name}")
+
+    def command(self, *words: Word) -> "subprocess.CompletedProcess[str]":
+        """Run `rechain` with these words on the daemon's host."""
+        line = self._host.command(f"RECHAIN_CONFIG={self.config_path}", *RECHAIN, *words)
+        return subprocess.run(line, capture_output=True, text=True, check=False, timeout=60)
 
     def metric(self, name: str) -> float:
         """The sum of its series."""
@@ -87,13 +97,13 @@ class Daemon:
         return sum(float(line.split()[-1]) for line in lines if line.startswith((f"{name} ", f"{name}{{")))
 
     def pin(self, order: Sequence[str], name: str = CHAIN) -> Json:
-        return self._call("PUT", f"/api/v1/chains/{name}/order", json={"order": list(order)})
+        return self.call("PUT", f"/api/v1/chains/{name}/order", json={"order": list(order)})
 
     def unpin(self, name: str = CHAIN) -> Json:
-        return self._call("DELETE", f"/api/v1/chains/{name}/order")
+        return self.call("DELETE", f"/api/v1/chains/{name}/order")
 
-    def _call(self, method: str, path: str, **options: Any) -> Json:
+    def call(self, method: str, path: str, **options: Any) -> Json:
         response = self.request(method, path, **options)
         if not response.is_success:
             raise LabError(f"{method} {path} answered {response.status_code}: {response.text}")
-        return dict(response.json())
+        return dict(response.json()) if response.content else {}

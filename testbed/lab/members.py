@@ -5,16 +5,21 @@ import subprocess
 from typing import Literal
 
 from testbed import CONFIGS
-from testbed.lab.host import Host, run
+from testbed.lab.host import Host, Word, run
 from testbed.waiting import wait_for
 
 FILES = CONFIGS / "members"
+SURICATA_SOCKET = "suricata-command.socket"
 
 IdsKind = Literal["snort", "suricata"]
 
 
 def installed_ids() -> IdsKind:
     return "snort" if shutil.which("snort") else "suricata"
+
+
+def snort_version() -> int:
+    return 3 if "Snort++" in run("sh", "-c", "snort -V 2>&1") else 2
 
 
 def start_firewall(host: Host) -> None:
@@ -29,15 +34,18 @@ def start_ddos_filter(host: Host) -> None:
     host.run("nft", "-f", FILES / "ddos.nft")
 
 
-def start_ids(host: Host, kind: IdsKind) -> "subprocess.Popen[bytes]":
+def start_ids(host: Host, kind: IdsKind, *options: Word, pickup: bool = False) -> "subprocess.Popen[bytes]":
+    """With `pickup` it runs the config for pools, bypass and long chains, and without it stock flow tracking."""
     host.run("sh", FILES / "ports.sh", "outside", "inside")
-    rules, logs = FILES / "ids.rules", ("-l", host.directory)
+    rules, suffix = FILES / "ids.rules", "-pickup" if pickup else ""
     if kind == "suricata":
-        process = host.start(kind, kind, "-c", FILES / "suricata.yaml", "-S", rules, "--af-packet", *logs)
-    elif "Snort++" in run("sh", "-c", "snort -V 2>&1"):
-        process = host.start(kind, kind, "-Q", "-c", FILES / "snort.lua", "-R", rules, "-i", "outside:inside", *logs)
+        socket = f"unix-command.filename={host.directory / SURICATA_SOCKET}"
+        words: list[Word] = ["-c", FILES / f"suricata{suffix}.yaml", "-S", rules, "--af-packet", "--set", socket]
+    elif snort_version() == 3:
+        words = ["-Q", "-c", FILES / f"snort{suffix}.lua", "-R", rules, "-i", "outside:inside"]
     else:
-        process = host.start(kind, kind, "-Q", "-N", "-c", FILES / "snort2.conf", "-i", "outside:inside", *logs)
+        words = ["-Q", "-N", "-c", FILES / f"snort2{suffix}.conf", "-i", "outside:inside"]
+    process = host.start(kind, kind, *words, "-l", host.directory, *options)
 
     def capturing() -> bool:
         host.check_running(kind, process)

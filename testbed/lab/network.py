@@ -6,14 +6,14 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import count
+from itertools import count, product
 
 import yaml
 
 from testbed import CONFIGS, LabError
 from testbed.lab import ends, members
 from testbed.lab.daemon import Daemon, Json
-from testbed.lab.host import Host
+from testbed.lab.host import Host, Word
 from testbed.lab.ledger import LABS, Ledger
 from testbed.lab.limits import limit_cpu, limit_link
 from testbed.lab.requirements import require_machine
@@ -40,8 +40,8 @@ class Capacities:
 
 
 class Lab:
-    def __init__(self, name: str) -> None:
-        """Name a lab's parts. `build` makes them, unless the lab is standing already."""
+    def __init__(self, name: str, *, pickup: bool = False) -> None:
+        """Name a lab's parts. `build` makes them, unless the lab is standing already. `pickup` is for every IDS."""
         self.ledger = Ledger(LABS / name)
         self.switch = Switch(self.ledger)
         self.client, self.server, self.firewall, self.ids, self.ddos = (
@@ -50,7 +50,10 @@ class Lab:
         self.daemon = Daemon(self.switch)
         self.ids_kind = members.installed_ids()
         self._alerts, self._counting = 0, threading.Lock()
-        self.ids_process: subprocess.Popen[bytes] | None = None
+        self._pickup, self._ports = pickup, count(9, 2)
+        self.instances = {"ddos1": self.ddos, "fw1": self.firewall, "ids1": self.ids}
+        self.processes: dict[str, subprocess.Popen[bytes]] = {}
+        """Of each instance that is an IDS."""
 
     @property
     def hosts(self) -> dict[str, Host]:
@@ -73,24 +76,43 @@ class Lab:
             self.switch.connect(number, host.name, host, ends.INTERFACE, EDGE_MTU)
         for number, host in ((3, self.firewall), (5, self.ids), (7, self.ddos)):
             host.create()
-            self.cable_member(host, number)
+            self._cable_member(host, number)
         members.start_firewall(self.firewall)
         members.start_ddos_filter(self.ddos)
         self.start_ids()
         ends.start_client(self.client)
         ends.start_server(self.server)
 
-    def cable_member(self, host: Host, first_port: int) -> None:
+    def _cable_member(self, host: Host, first_port: int) -> None:
         self.switch.connect(first_port, f"{host.name}-out", host, "outside", MEMBER_MTU)
         self.switch.connect(first_port + 1, f"{host.name}-in", host, "inside", MEMBER_MTU)
 
-    def start_ids(self) -> None:
-        self.ids_process = members.start_ids(self.ids, self.ids_kind)
+    def start_ids(self, instance: str = "ids1", *options: Word, pickup: bool | None = None) -> None:
+        """In place of the one that runs there, if any does."""
+        if running := self.processes.get(instance):
+            running.kill()
+            running.wait()
+        pickup = self._pickup if pickup is None else pickup
+        self.processes[instance] = members.start_ids(self.instances[instance], self.ids_kind, *options, pickup=pickup)
+
+    def add_instance(self, config: Json, function: str, name: str, **settings: object) -> Host:
+        """Start one more member of the function's kind, and enter it in the config."""
+        host = self.instances[name] = Host(self.ledger, name)
+        host.create()
+        self._cable_member(host, port := next(self._ports))
+        entry = config["functions"][function]
+        entry["instances"][name] = {"outside": f"s1:{port}", "inside": f"s1:{port + 1}", **settings}
+        if entry["kind"] == self.ids_kind:
+            self.start_ids(name)
+        else:
+            (members.start_firewall if entry["kind"] == "iptables" else members.start_ddos_filter)(host)
+        return host
 
     def count_alerts(self) -> int:
         """The IDS's alerts so far. Counting empties its log, which a long flood would fill memory with."""
         with self._counting:
-            for path in (self.ids.directory / name for name in ("fast.log", "alert_fast.txt")):
+            logs = product((self.instances[each].directory for each in self.processes), ("fast.log", "alert_fast.txt"))
+            for path in (directory / name for directory, name in logs):
                 if path.exists():
                     self._alerts += path.read_bytes().count(b"\n")
                     os.truncate(path, 0)
@@ -104,13 +126,13 @@ class Lab:
         for host, rate_pps in ((self.ddos, capacities.ddos_pps), (self.firewall, capacities.firewall_pps)):
             for side in ("out", "in"):
                 limit_link(self.switch, f"{host.name}-{side}", rate_pps)
-        if self.ids_process:
-            limit_cpu(self.ledger, self.ids.namespace, self.ids_process.pid, capacities.ids_cores)
+        for name, process in self.processes.items():
+            limit_cpu(self.ledger, self.instances[name].namespace, process.pid, capacities.ids_cores)
 
 
 @contextmanager
-def temporary_lab() -> Iterator[Lab]:
-    lab = Lab(f"{os.getpid()}.{next(_serials)}")
+def temporary_lab(*, pickup: bool = False) -> Iterator[Lab]:
+    lab = Lab(f"{os.getpid()}.{next(_serials)}", pickup=pickup)
     try:
         lab.build()
         yield lab

@@ -11,6 +11,7 @@ from tests.networks import NAMES, chain, rules_for, topology
 NETWORK = topology(chain(functions=NAMES))
 NUMBERS = {port.id: port.id for port in NETWORK.ports_on("s1")}
 RULES = rules_for(NETWORK)
+INSTANCES = {f"{name}1" for name in NAMES}
 
 
 def foreign(priority, **match):
@@ -56,14 +57,14 @@ def test_a_new_daemon_reads_back_what_the_last_one_installed(order, hold):
     labels = Labels(1234, dict(zip(NAMES, (2, 0, 3, 1), strict=True)))
     installed = rules_for(NETWORK, {"web": order}, labels={"web": labels}, hold_fragments=hold)
     held = adopt(NETWORK, NETWORK.chains["web"], installed, NUMBERS)
-    assert (held.order, held.labels, held.serving, held.holds_fragments) == (order, labels, set(NAMES), hold)
+    assert (held.order, held.labels, held.trusted, held.holds_fragments) == (order, labels, INSTANCES, hold)
 
 
 def test_a_member_that_had_failed_or_has_moved_is_not_trusted():
     web = NETWORK.chains["web"]
-    assert "ids" not in adopt(NETWORK, web, rules_for(NETWORK, service={"ids": Service.BLOCK}), NUMBERS).serving
-    assert adopt(NETWORK, web, RULES, NUMBERS | {10: 50}).serving == set(NAMES) - {"ddos"}
-    assert not adopt(NETWORK, web, [], NUMBERS).serving
+    assert "ids1" not in adopt(NETWORK, web, rules_for(NETWORK, service={"ids": Service.BLOCK}), NUMBERS).trusted
+    assert adopt(NETWORK, web, RULES, NUMBERS | {10: 5}).trusted == INSTANCES - {"ddos1"}
+    assert not adopt(NETWORK, web, [], NUMBERS).trusted
 
 
 def test_a_bypass_is_read_back_and_a_closed_chain_is_not_taken_for_one():

@@ -7,13 +7,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from chains.headers import ARP
-from chains.labels import Labels, assign_labels
+from chains.labels import Labels, Tag, assign_labels
 from chains.model import Direction, Headers, Vlan
 from chains.orders import objection, permitted_orders
 from chains.plan import ClassPlan, Service
 from chains.signature import IS_FRAGMENT, Signature
 from chains.streams import BUCKETS
-from chains.trace import Packet, Tag, forward, ip_packet, member_wiring
+from chains.trace import Packet, forward, ip_packet, member_wiring
 from tests.networks import INSIDE, NAMES, OUTSIDE, chain, journey, rules_for, topology
 
 TCP = ip_packet(Headers(6, dst_port=80), 4)
@@ -68,7 +68,7 @@ def walk(network, tables, random, port, packet):
         if hop.out_port not in wiring:
             return visited, hop
         assert len(hop.packet.tags) == 1, "a member must see exactly one tag"
-        name, in_port = wiring[hop.out_port]
+        name, in_port, _ = wiring[hop.out_port]
         visited.append(name)
         packet = hop.packet
     pytest.fail(f"the packet loops: {visited}")

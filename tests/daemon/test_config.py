@@ -70,7 +70,7 @@ def problems(load):
 def test_the_contract_is_read(load):
     topology = load(CONTRACT).topology
     assert topology.chains["web"].functions == ("ddos", "firewall", "ids")
-    assert topology.functions["ids"].instance.ports == (Port("s1", 5), Port("s1", 6))
+    assert topology.functions["ids"].instances[0].ports == (Port("s1", 5), Port("s1", 6))
     assert topology.functions["ids"].must_drop.payload == b"rechain-canary"
     assert topology.functions["ddos"].on_failure is OnFailure.BLOCK
 

@@ -92,7 +92,7 @@ def test_a_probe_replayed_from_an_edge_fools_nobody(ready):
 
 
 def test_a_dead_ids_closes_the_chain_until_it_is_back(ready):
-    ready.ids_process.kill()
+    ready.processes["ids1"].kill()
     wait_for_cause(ready, "ids", "heartbeat")
     wait_for_closed_chain(ready)
     ready.start_ids()
@@ -114,7 +114,7 @@ def test_with_bypass_a_dead_ids_is_left_out_but_an_overloaded_one_is_not(lab):
     flush(client, server)
     assert server.frames(b"jndi") == []
 
-    os.kill(lab.ids_process.pid, signal.SIGSTOP)
+    os.kill(lab.processes["ids1"].pid, signal.SIGSTOP)
     wait_for(lambda: member(lab, "ids")["service"] == "bypass", "the frozen IDS to be bypassed")
     flush(client, server)
     client.send(*attacks())

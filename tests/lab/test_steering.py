@@ -8,8 +8,6 @@ from scapy.layers.inet6 import IPv6, IPv6ExtHdrFragment, fragment6
 from scapy.layers.l2 import ARP, Ether
 
 from testbed.addresses import CLIENT_MAC, SERVER, USERS
-from testbed.lab.host import Host
-from testbed.lab.members import start_ddos_filter
 from testbed.waiting import wait_for
 from tests.lab.taps import ATTACK, ETHERNET, MARK, NOBODY, Tap, attacks, benign, flush, numbered_traffic, tag
 
@@ -156,12 +154,9 @@ def test_fragments_keep_to_one_order_once_a_member_reassembles_them(ready):
 
 
 def test_a_chain_of_four_functions_and_a_chain_of_one(lab):
-    extra = Host(lab.ledger, "extra")
-    extra.create()
-    lab.cable_member(extra, 9)
-    start_ddos_filter(extra)
     config = lab.config()
-    config["functions"]["extra"] = {"kind": "other", "instances": {"x1": {"outside": "s1:9", "inside": "s1:10"}}}
+    config["functions"]["extra"] = {"kind": "other", "instances": {}}
+    extra = lab.add_instance(config, "extra", "x1")
     for functions in (["extra"], ["ids", "extra", "firewall", "ddos"]):
         config["chains"]["web"]["functions"] = functions
         lab.daemon.start(config)

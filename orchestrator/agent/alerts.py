@@ -1,0 +1,114 @@
+"""Watch an IDS's alert log. Every alert is counted and only a sample is parsed, so a flood of them costs little."""
+
+import random
+import threading
+from collections import Counter, OrderedDict
+from collections.abc import Callable, Collection, Iterator, Sequence
+from itertools import islice
+
+from orchestrator.agent.allowance import Allowance
+from orchestrator.agent.follow import Follower
+from orchestrator.agent.formats import Entry, Format
+from orchestrator.report import MAX_ALERTS, Alert, Fields, FiringRule
+
+SAMPLES_PER_S = 320
+
+# Lines of urgent rules that are parsed. A flood of them is cut short; the rest of them are still sampled.
+URGENT_PER_S = 200
+
+# An urgent connection is sent once in this long, however often it alerts.
+RESEND_S = 2.0
+
+EXAMPLES = 3
+
+
+class AlertLog:
+    """`poll` and `take` may be called from different threads."""
+
+    def __init__(self, patterns: Sequence[str], form: Format, on_data: Callable[[bytes, float], None] | None = None):
+        self.follower, self._form, self._on_data = Follower(patterns), form, on_data
+        self._sampling, self._searching = Allowance(SAMPLES_PER_S, MAX_ALERTS), Allowance(URGENT_PER_S, MAX_ALERTS)
+        self._urgent_rules: Collection[str] = ()
+        self._finder = form.finder(())
+        self._sent_s: OrderedDict[Alert, float] = OrderedDict()
+        self._lock = threading.Lock()
+        self._samples: list[tuple[Entry, float]] = []
+        self._unsampled = 0.0
+        self.count = 0.0
+        """Alerts since the last `take`."""
+
+    @property
+    def hurried(self) -> bool:
+        return self._finder is not None
+
+    def watch_for(self, rules: Collection[str]) -> None:
+        if rules != self._urgent_rules:
+            self._urgent_rules, self._finder = rules, self._form.finder(rules)
+
+    def poll(self, now_s: float) -> list[Alert]:
+        """Read what is new, and return the urgent alerts in it."""
+        urgent: list[Alert] = []
+        for _, data, skipped_bytes in self.follower.read(now_s):
+            if self._on_data:
+                self._on_data(data, now_s)
+            if count := data.count(self._form.marker):
+                urgent += self._urgent(data, now_s)
+                self._sample(data, count, count * (1 + skipped_bytes / len(data)), now_s)
+        return urgent
+
+    def take(self, interval_s: float) -> tuple[float, list[FiringRule], list[Alert]]:
+        """Alerts a second, the rules that fired, and a sample of the alerts."""
+        with self._lock:
+            count, samples, self.count, self._samples = self.count, self._samples, 0.0, []
+        weights: Counter[tuple[str, bool]] = Counter()
+        examples: dict[tuple[str, bool], list[Entry]] = {}
+        for entry, weight in samples:
+            key = entry.alert.rule, entry.alert.dropped
+            weights[key] += weight  # type: ignore[assignment]
+            examples.setdefault(key, []).append(entry)
+        rules = [
+            FiringRule(
+                id=key[0],
+                text=examples[key][-1].message,
+                rate_per_s=round(weight / interval_s, 1),
+                drops=key[1],
+                headers=[Fields.model_validate(each.alert, from_attributes=True) for each in examples[key][-EXAMPLES:]],
+            )
+            for key, weight in weights.items()
+        ]
+        return count / interval_s, rules, [entry.alert for entry, _ in samples[-MAX_ALERTS:]]
+
+    def _sample(self, data: bytes, count: int, total: float, now_s: float) -> None:
+        wanted = self._sampling.take(count, now_s)
+        starts = [0] if wanted == count else sorted(random.randrange(len(data)) for _ in range(wanted))
+        lines = [line for start in starts for line in islice(self._lines(data, start), wanted // len(starts))]
+        entries = list(filter(None, map(self._form.parse, lines)))
+        self._unsampled += total
+        with self._lock:
+            self.count += total
+            self._samples += [(entry, self._unsampled / len(lines)) for entry in entries]
+            del self._samples[: -10 * SAMPLES_PER_S]
+        if lines:
+            self._unsampled = 0.0
+
+    def _lines(self, data: bytes, start: int) -> Iterator[bytes]:
+        while (at := data.find(self._form.marker, start)) >= 0:
+            line = _line_at(data, at)
+            yield data[line]
+            start = line.stop + 1
+
+    def _urgent(self, data: bytes, now_s: float) -> Iterator[Alert]:
+        while self._sent_s and now_s - next(iter(self._sent_s.values())) > RESEND_S:
+            self._sent_s.popitem(last=False)
+        finder = self._finder
+        for found in finder.finditer(data) if finder else ():
+            if not self._searching.take(1, now_s):
+                return
+            entry = self._form.parse(data[_line_at(data, found.start())])
+            if entry and entry.alert.rule in self._urgent_rules and entry.alert not in self._sent_s:
+                self._sent_s[entry.alert] = now_s
+                yield entry.alert
+
+
+def _line_at(data: bytes, at: int) -> slice:
+    return slice(data.rfind(b"\n", 0, at) + 1, data.find(b"\n", at))

@@ -1,0 +1,103 @@
+"""Run the agent: summaries on the main thread, and the alert log on its own, so that no slow source delays a block."""
+
+import logging
+import signal
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from chains.gauge import FLOOD_MIN_PPS
+from orchestrator.agent.alerts import AlertLog
+from orchestrator.agent.allowance import Allowance
+from orchestrator.agent.settings import Settings
+from orchestrator.agent.summary import Summariser
+from orchestrator.client import Client
+from orchestrator.errors import RechainError
+from orchestrator.report import MAX_ALERTS, Alert, Instructions, Report
+
+log = logging.getLogger(__name__)
+
+# Summaries go out slowly, and quickly while the member swallows a flood, which is looked for at every glance.
+CALM_REPORT_S = 1.0
+QUICK_REPORT_S = 0.2
+GLANCE_S = 0.05
+
+# The log is read often only if some rule's alerts are urgent.
+URGENT_POLL_S = 0.004
+POLL_S = 0.025
+URGENT_REPORTS_PER_S = 10
+URGENT_BURST = 20
+
+TIMEOUT_S = 2.0
+
+
+class Agent:
+    def __init__(self, settings: Settings, directory: Path) -> None:
+        authority = directory / settings.ca if settings.ca else None
+        self._client = Client(settings.api, directory / settings.token_file, authority, timeout_s=TIMEOUT_S)
+        self._path = f"/instances/{settings.instance}/reports"
+        self._summariser = Summariser(settings, directory, time.monotonic())
+        self._instructions = Instructions()
+        self._trouble: str | None = "it has not reported yet"
+        self._problems: list[str] = []
+        self._stopping = threading.Event()
+
+    def run(self) -> None:
+        for each in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(each, lambda *_: self._stopping.set())
+        with ThreadPoolExecutor(1) as threads:
+            watching = threads.submit(self._watch, alerts) if (alerts := self._summariser.alerts) else None
+            try:
+                if watching:
+                    watching.add_done_callback(lambda _: self._stopping.set())
+                self._summarise()
+            finally:
+                self._stopping.set()
+            if watching:
+                watching.result()
+
+    def _summarise(self) -> None:
+        summariser = self._summariser
+        swallowed, wait_s = summariser.host.swallowed(), GLANCE_S
+        while not self._stopping.is_set():
+            time.sleep(GLANCE_S)
+            now_s = time.monotonic()
+            age_s, now_swallowed = now_s - summariser.reported_s, summariser.host.swallowed()
+            flooded = now_swallowed - swallowed >= FLOOD_MIN_PPS * max(age_s, QUICK_REPORT_S)
+            if age_s >= (QUICK_REPORT_S if flooded else wait_s):
+                swallowed, wait_s = now_swallowed, CALM_REPORT_S
+                report = summariser.report(self._instructions.mtu, now_s)
+                self._send(report)
+                problems = report.summary.problems if report.summary else []
+                for problem in (each for each in problems if each not in self._problems):
+                    log.warning("%s", problem)
+                self._problems = problems
+
+    def _watch(self, alerts: AlertLog) -> None:
+        sending = Allowance(URGENT_REPORTS_PER_S, URGENT_BURST)
+        waiting: list[Alert] = []
+        while not self._stopping.is_set():
+            alerts.watch_for(self._instructions.urgent_rules)
+            now_s = time.monotonic()
+            waiting = [*waiting, *alerts.poll(now_s)][-MAX_ALERTS:]
+            if waiting and sending.take(1, now_s):
+                self._send(Report(alerts=waiting))
+                waiting = []
+            time.sleep(URGENT_POLL_S if alerts.hurried else POLL_S)
+
+    def _send(self, report: Report) -> None:
+        """A report that cannot be delivered is dropped. The next one is newer."""
+        trouble = None
+        try:
+            answer = self._client.call("POST", self._path, content=report.model_dump_json(exclude_defaults=True))
+            self._instructions = Instructions.model_validate(answer)
+        except RechainError as error:
+            trouble = str(error)
+        except ValidationError:
+            trouble = "the daemon's answer is not one that this agent understands"
+        if trouble != self._trouble:
+            log.log(logging.WARNING if trouble else logging.INFO, "%s", trouble or "the daemon is taking reports")
+        self._trouble = trouble

@@ -1,0 +1,109 @@
+"""The blocks in force. One that comes from an alert covers that connection alone, because a source can be forged."""
+
+import asyncio
+import logging
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from hashlib import blake2s
+
+from chains.blocks import Block
+from chains.headers import facing
+from chains.model import Direction, Function, Headers, Topology
+from orchestrator.config.schema import MAX_BLOCKS
+from orchestrator.errors import RechainError, Refused
+from orchestrator.frames import PROBE_HOSTS
+from orchestrator.report import Alert
+from orchestrator.store import Store
+
+log = logging.getLogger(__name__)
+
+OUTCOMES = ("blocked", "allowlisted", "over_budget", "no_connection")
+
+# A block that is too long for the switch's own timer is looked at again this often, until it is short enough.
+REVIEW_S = 300.0
+
+
+class Blocks:
+    def __init__(self, topology: Topology, store: Store, on_change: Callable[[], None]) -> None:
+        self._topology, self._store, self._on_change = topology, store, on_change
+        self._loop = asyncio.get_running_loop()
+        self._blocks = {block.id: block for block in store.blocks()}
+        self._timer: asyncio.TimerHandle | None = None
+        self.outcomes: Counter[tuple[str, str]] = Counter()
+        """Alerts of the rules to respond to, by function and by what came of them."""
+        self._expire()
+
+    def __iter__(self) -> Iterator[Block]:
+        return iter(self._blocks.values())
+
+    def add(self, headers: Headers, chains: Sequence[str], lifetime_s: int, reason: str) -> Block:
+        """The same headers and chains again give the block a new lifetime."""
+        block = Block(_name(headers, *sorted(chains)), headers, tuple(chains), time.time() + lifetime_s, reason)
+        if block.id not in self._blocks and sum(each.function is None for each in self) >= MAX_BLOCKS:
+            raise Refused(f"there are {MAX_BLOCKS} blocks already; remove some, or block a wider prefix")
+        self._store.add_block(block)
+        self._blocks[block.id] = block
+        self._changed()
+        return block
+
+    def remove(self, name: str) -> None:
+        self._store.remove_block(name)
+        self._blocks.pop(name, None)
+        self._changed()
+
+    def respond(self, function: Function, instance: str, alerts: Iterable[Alert]) -> None:
+        if (response := function.response) is None:
+            return
+        chains = tuple(chain.name for chain in self._topology.chains_through(function.name))
+        room = response.budget - sum(each.function == function.name for each in self)
+        new: list[Block] = []
+        for alert in (each for each in alerts if each.rule in response.rules and each.src not in PROBE_HOSTS):
+            headers = alert.headers
+            name = min(_name(facing(headers, way), function.name, "alert") for way in Direction)
+            if name in self._blocks:
+                continue
+            outcome = self._objection(headers) or ("blocked" if len(new) < room else "over_budget")
+            self.outcomes[function.name, outcome] += 1
+            if outcome == "blocked":
+                cause = f"rule {alert.rule} fired on {instance}"
+                new.append(Block(name, headers, chains, time.time() + response.lifetime_s, cause, function.name))
+                self._blocks[name] = new[-1]
+        if new:
+            self._changed()
+            self._loop.call_later(0.01, self._keep, new)  # The switch is told first.
+
+    def _objection(self, headers: Headers) -> str | None:
+        src, dst = headers.src, headers.dst
+        if not (src and dst and headers.src_port and headers.dst_port and src.num_addresses == dst.num_addresses == 1):
+            return "no_connection"
+        allowed = any(each.network_address in prefix for each in (src, dst) for prefix in self._topology.allowlist)
+        return "allowlisted" if allowed else None
+
+    def _keep(self, blocks: Sequence[Block]) -> None:
+        log.info("%s: %d more blocked, such as %s", blocks[0].cause, len(blocks), blocks[0].id)
+        with suppress(RechainError):  # It is in force even if it would not outlast a restart.
+            for block in (each for each in blocks if each.id in self._blocks):
+                self._store.add_block(block)
+
+    def _changed(self) -> None:
+        self._expire()
+        self._on_change()
+
+    def _expire(self) -> None:
+        now_s = time.time()
+        for block in [each for each in self if each.expires_s <= now_s]:
+            del self._blocks[block.id]
+            with suppress(RechainError):
+                self._store.remove_block(block.id)
+        if self._timer:
+            self._timer.cancel()
+        if self._blocks:
+            # A little late, so that blocks which end together go in one update.
+            wait_s = min(REVIEW_S, min(each.expires_s for each in self) - now_s + 0.05)
+            self._timer = self._loop.call_later(wait_s, self._changed)
+
+
+def _name(headers: Headers, *scope: str) -> str:
+    return blake2s(repr((headers, scope)).encode(), digest_size=6).hexdigest()

@@ -1,0 +1,97 @@
+"""Examine the member host that this runs on."""
+
+import json
+import re
+import socket
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from chains.labels import TAG_BYTES
+from orchestrator.agent.host import ids_processes
+from orchestrator.agent.source import output_of
+from orchestrator.doctor.netfilter import examine_netfilter, sysctl
+from orchestrator.doctor.ports import examine_mtu, examine_offloads
+from orchestrator.errors import RechainError
+from orchestrator.report import Advice
+
+_ETHERNET_BYTES = 14
+_SNAPLEN = re.compile(r"^[^#\n]*?\b(?:snaplen|default-packet-size)\s*[=:]\s*(\d+)", re.MULTILINE)
+
+
+def examine_host(ports: Sequence[str], mtu: int) -> Iterator[Advice]:
+    """Each part goes ahead even if another cannot be examined."""
+    parts: list[Callable[[], Iterator[Advice]]] = [
+        lambda: _links(ports, mtu),
+        lambda: (advice for link in _find(ports) for advice in examine_offloads(link["ifname"])),
+        lambda: examine_netfilter() if any(map(_in_bridge, _find(ports))) else iter(()),
+        lambda: _snaplen(mtu),
+    ]
+    for part in parts:
+        try:
+            yield from part()
+        except RechainError as error:
+            yield Advice(problem=f"a part of this host was not examined: {error}", mend="install it, and run as root")
+
+
+def _find(ports: Sequence[str]) -> list[Any]:
+    return [each for each in json.loads(output_of("ip", "-json", "-details", "link")) if each.get("ifname") in ports]
+
+
+def _in_bridge(link: Any) -> bool:
+    return bool(link.get("linkinfo", {}).get("info_slave_kind") == "bridge")
+
+
+def _links(ports: Sequence[str], mtu: int) -> Iterator[Advice]:
+    links = _find(ports)
+    for port in (each for each in ports if each not in [link["ifname"] for link in links]):
+        yield Advice(problem=f"this host has no interface {port}", mend="name the member's two ports")
+    for link in links:
+        port = link["ifname"]
+        if "UP" not in link["flags"]:
+            yield Advice(problem=f"{port} is down", mend=f"ip link set dev {port} up")
+        yield from examine_mtu(port, link["mtu"], mtu, f"ip link set dev {port} mtu ")
+        if _in_bridge(link) and link["linkinfo"]["info_slave_data"]["learning"]:
+            yield Advice(
+                problem=f"MAC learning is on for {port}, so the bridge discards frames when the order changes",
+                mend=f"ip link set dev {port} type bridge_slave learning off",
+            )
+    if len(links) < len(ports):
+        return
+    bridged = all(map(_in_bridge, links)) and links[0]["master"] == links[1]["master"]
+    captured = {line.split()[4] for line in Path("/proc/net/packet").read_text().splitlines()[1:]}
+    inline = any(ids_processes()) and all(str(link["ifindex"]) in captured for link in links)
+    if inline and bridged:
+        yield Advice(
+            problem=f"the kernel bridges {' and '.join(ports)} beside the IDS, so frames get through uninspected",
+            mend="; ".join(f"ip link set dev {port} nomaster" for port in ports),
+        )
+    for port in ports if inline else ():
+        for family, number in (("ipv4", socket.AF_INET), ("ipv6", socket.AF_INET6)):
+            addressed = any(each.family == number for each in psutil.net_if_addrs().get(port, ()))
+            if addressed and sysctl(f"net/{family}/conf/{port}/forwarding") == "1":
+                yield Advice(
+                    problem=f"the kernel routes {family} from {port} beside the IDS",
+                    mend=f"ip address flush dev {port}; sysctl net/{family}/conf/{port}/forwarding=0",
+                )
+
+
+def _snaplen(mtu: int) -> Iterator[Advice]:
+    """From the command line, or the config file that it names. Files that one includes are left to the probes."""
+    needed = mtu + _ETHERNET_BYTES + TAG_BYTES
+    for process in ids_processes():
+        with suppress(psutil.Error, OSError):
+            words, is_snort = process.cmdline(), "snort" in process.name().lower()
+            given = dict(pairwise(words))
+            text = Path(process.cwd(), given["-c"]).read_text(errors="replace") if "-c" in given else ""
+            stated = [given.get(each, "") for each in ("-s", "--snaplen", "-P") if is_snort] + _SNAPLEN.findall(text)
+            snaplen = next((int(each) for each in stated if each.isdigit()), None)
+            if snaplen is not None and snaplen < needed:
+                yield Advice(
+                    problem=f"{process.name()} has a snaplen of {snaplen}, less than a full frame and its tag",
+                    mend=f"raise {'snaplen' if is_snort else 'default-packet-size'} to {needed + TAG_BYTES}",
+                )

@@ -1,0 +1,157 @@
+"""One function's instances on a connected switch: which of them get its traffic, and how loaded they are together."""
+
+import logging
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import replace
+
+from chains.admission import State
+from chains.capacity import Capacity
+from chains.estimate import Observation, Told, observe, pooled
+from chains.gauge import Reading, Upstream, Window
+from chains.model import Direction, Function, OnFailure
+from chains.plan import PoolPlan, Service
+from chains.pools import SHARES, allot
+from orchestrator.causes import why_not_moved_onto
+from orchestrator.member import Member
+from orchestrator.memory import Memory
+from orchestrator.ports import Ports
+
+log = logging.getLogger(__name__)
+
+_OUTCOMES = {
+    Service.SERVE: "gets no traffic",
+    Service.BLOCK: "gets no traffic, and its chains are closed",
+    Service.BYPASS: "is bypassed",
+}
+
+
+class Pool:
+    def __init__(self, function: Function, members: Mapping[str, Member], ports: Ports, memory: Memory) -> None:
+        self.function, self.members, self._ports, self._memory = function, members, ports, memory
+        capacity = memory.capacities.get((function.name, None), Capacity())
+        self.observation = Observation(dict.fromkeys(Direction, Reading()), capacity)
+        self.plan = PoolPlan(Service.BLOCK)
+        self.shares: Counter[str] = Counter()
+        self._opened = any(member.admission.trusted for member in members.values())
+        self._standing: object = None
+        self._reported: dict[str, object] = dict.fromkeys(members, (State.PROBING, None, None))
+
+    @property
+    def usable(self) -> list[str]:
+        drained = self._memory.drained
+        return [name for name, member in self.members.items() if member.admission.trusted and name not in drained]
+
+    def cause(self, name: str) -> str | None:
+        """Why an instance has no traffic, or is not yet proved."""
+        member = self.members[name]
+        if name in self._memory.drained:
+            return "it is drained"
+        if member.cause or self.shares[name]:
+            return member.cause
+        if not self._opened:
+            return "the other instances are being probed"
+        return (
+            "it is a standby" if member.instance.standby else why_not_moved_onto(member.tracker.tracking, self.function)
+        )
+
+    def replan(self) -> PoolPlan:
+        memory, name = self._memory, self.function.name
+        wanted = [member for each, member in self.members.items() if each not in memory.drained]
+        # The first deal waits for every instance: one that came later might not be able to take its share.
+        self._opened |= all(member.admission.state is not State.PROBING for member in wanted)
+        usable = self.usable if self._opened else []
+        pick_up = [each for each in usable if self.members[each].tracker.takes_live_traffic or each in memory.forced]
+        dead = bool(wanted) and all(member.admission.dead for member in wanted)
+        trusted = frozenset(each for each, member in self.members.items() if member.admission.trusted)
+        if (standing := (usable, pick_up, dead, trusted)) == self._standing:
+            return self.plan
+        self._standing, held = standing, memory.holders.get(name, ())
+        memory.forced.difference_update(usable)
+        if holders := allot(self.function, held, usable, pick_up):
+            memory.holders[name] = holders
+            self._rescale(Counter(held), Counter(holders))
+        for loser in {was for was, now in zip(self.plan.holders, holders or [""] * SHARES, strict=False) if was != now}:
+            self.members[loser].tracker.lost_traffic()
+        bypass = dead and self.function.on_failure is OnFailure.BYPASS
+        self.shares = Counter(holders)
+        self.plan = PoolPlan(
+            Service.SERVE if holders else Service.BYPASS if bypass else Service.BLOCK, holders, trusted
+        )
+        return self.plan
+
+    def _rescale(self, before: Counter[str], after: Counter[str]) -> None:
+        old, new = (
+            sum(each.weight for each in self.function.instances if shares[each.name]) for shares in (before, after)
+        )
+        if old and old != new:
+            self.observation = replace(self.observation, capacity=self.observation.capacity.times(new / old))
+
+    def measure(self, window: Window, upstream: Mapping[Direction, Upstream]) -> None:
+        parts = {way: self._divided(upstream[way], way, window) for way in Direction}
+        for name, member in self.members.items():
+            member.measure(window, {way: parts[way][name] for way in Direction})
+            self._memory.capacities[self.function.name, name] = member.observation.capacity
+        seen = [member.observation for member in self.members.values()]
+        readings = {way: pooled([each.readings[way] for each in seen]) for way in Direction}
+        whole = seen[0] if len(seen) == 1 else observe(readings, self.observation.capacity, window.end_s)
+        self.observation = Observation(whole.readings, whole.capacity, self._told(window.end_s))
+        self._memory.capacities[self.function.name, None] = whole.capacity
+
+    def _divided(self, upstream: Upstream, way: Direction, window: Window) -> dict[str, Upstream]:
+        """What was meant for the pool and not sent to any instance was lost on the links of those that are pressed."""
+        if len(self.members) == 1:
+            return dict.fromkeys(self.members, upstream)
+        sent_pps = {
+            name: self._ports.sent[member.instance.entrance(way)].rate_pps(window.start_s, window.end_s)
+            for name, member in self.members.items()
+        }
+        suspects = [
+            name for name, each in self.members.items() if each.observation.readings[way].overloaded
+        ] or sent_pps
+        total_pps, suspect_pps = sum(sent_pps.values()), max(1.0, sum(sent_pps[name] for name in suspects))
+        return {
+            name: Upstream(
+                *(
+                    max(0.0, own + (each - total_pps) * own / suspect_pps * (name in suspects)) if each else 0.0
+                    for each in upstream
+                )
+            )
+            for name, own in sent_pps.items()
+        }
+
+    def _told(self, now_s: float) -> Told:
+        witnesses = self._memory.witnesses
+        told = {name: witnesses[name].told(now_s) for name in self.shares if name in witnesses}
+        limits_pps = [
+            each.capacity_pps * SHARES / self.shares[name] for name, each in told.items() if each.capacity_pps
+        ]
+        return Told(min(limits_pps, default=None), sum(each.verdict_pps for each in told.values()))
+
+    def report(self) -> bool:
+        """Log each instance's change of state, and tell whether there was one."""
+        changed = False
+        for name, member in self.members.items():
+            state = member.admission.state
+            now = state, member.admission.finding, self.plan.service if state is State.FAILED else None
+            if now == self._reported[name]:
+                continue
+            self._reported[name], changed = now, True
+            if state is State.FAILED:
+                level = logging.INFO if name in self._memory.drained else logging.ERROR
+                log.log(level, "%s (%s) %s: %s", name, self.function.name, _OUTCOMES[self.plan.service], member.cause)
+            else:
+                log.info("%s (%s) is admitted", name, self.function.name)
+        return changed
+
+    def change_since(self, before: PoolPlan) -> tuple[str, str] | None:
+        """What has changed and what was seen, in words."""
+        if (before.service, before.holders) == (self.plan.service, self.plan.holders):
+            return None
+        name, had = self.function.name, Counter(before.holders)
+        dealt = ", ".join(f"{each} {count / SHARES:.0%}" for each, count in self.shares.items())
+        change = {Service.SERVE: f"{name} is served by {dealt}", Service.BYPASS: f"{name} is bypassed"}
+        gone = [each for each in self.members if not self.shares[each] and (had[each] or not self.shares)]
+        facts = [f"{each}: {self.cause(each)}" for each in gone]
+        facts = facts or [f"{each} can take traffic" for each, count in self.shares.items() if count > had[each]]
+        return change.get(self.plan.service, f"{name} is closed"), "; ".join(facts)

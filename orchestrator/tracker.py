@@ -1,0 +1,170 @@
+"""Learn how a member tracks flows, by holding made-up conversations through it and seeing which end."""
+
+import secrets
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from itertools import count
+from typing import NamedTuple
+
+from chains.headers import PROTOCOLS, versions
+from chains.labels import Tag
+from chains.model import Direction, Headers, MustDrop
+from orchestrator import frames
+from orchestrator.tracking import Tracking
+
+# A conversation that has not ended after this many rounds was dropped.
+RUN_ROUNDS = 2
+
+# Rounds between runs. While an instance waits to forget its old connections, they come sooner.
+REPEAT_ROUNDS = 300
+WAITING_ROUNDS = 50
+
+# Tried in turn where the config does not say what the function lets through.
+USUAL_SERVICES = tuple(Headers(PROTOCOLS["tcp"], dst_port=port) for port in (80, 443, 22))
+
+_REQUEST = b"GET / HTTP/1.1\r\nHost: rechain.invalid\r\n\r\n"
+_CLIENT, _SERVER = 1000, 5000
+_FAR = 1 << 24
+
+
+class _Step(NamedTuple):
+    direction: Direction
+    frame: bytes
+    other_vlan: bool = False
+    awaited: bool = True
+
+
+Conversation = Iterator[_Step]
+
+
+class Tracker:
+    def __init__(
+        self,
+        services: Sequence[Headers],
+        must_drop: MustDrop | None,
+        vlan_ids: range,
+        send: Callable[[Direction, bytes], None],
+    ) -> None:
+        """`vlan_ids` are those that one connection may be seen with."""
+        self._services, self._must_drop, self._vlan_ids, self._send = list(services), must_drop, vlan_ids, send
+        self._serials = count(secrets.randbelow(1 << 14))
+        self._waiting: dict[bytes, tuple[str, Conversation]] = {}
+        self._ended: set[str] = set()
+        self._rounds_left = self._untried = self._wait_rounds = self._connection = 0
+        self._known: int | None = None
+        self._stale = False
+        self.tracking: Tracking | None = None
+        self._doubted: Tracking | None = None
+        self.forget()
+
+    @property
+    def takes_live_traffic(self) -> bool:
+        """Whether connections that are under way would survive being moved onto it."""
+        return bool(self.tracking and self.tracking.picks_up and (self.tracking.survives_gap or not self._stale))
+
+    def lost_traffic(self) -> None:
+        """It now remembers connections that go on without it."""
+        self._stale = True
+
+    def forget(self) -> None:
+        """The member has failed, and may come back with another config."""
+        self.tracking, self._rounds_left, self._wait_rounds, self._untried = None, 0, 0, len(self._services)
+
+    def next_round(self, *, reliable: bool) -> None:
+        """`reliable`: it answers promptly, so that what does not come back was dropped on purpose."""
+        self._wait_rounds -= 1
+        if not reliable:
+            self._rounds_left = 0
+        elif self._rounds_left:
+            self._rounds_left -= 1
+            if not self._rounds_left:
+                self._judge()
+        elif self._wait_rounds <= 0:
+            self._rounds_left, self._waiting, self._ended = RUN_ROUNDS, {}, set()
+            for name, conversation in self._conversations().items():
+                self._go_on(name, conversation)
+
+    def receive(self, frame: bytes) -> bool:
+        """False if it is not one of ours."""
+        waiting = self._waiting.pop(_key(frames.untagged(frame)[0]), None)
+        if waiting:
+            self._go_on(*waiting)
+        return waiting is not None
+
+    def _go_on(self, name: str, conversation: Conversation) -> None:
+        for step in conversation:
+            self._send(step.direction, frames.tagged(step.frame, Tag(self._vlan_ids[-step.other_vlan], 0)))
+            if step.awaited:
+                self._waiting[_key(step.frame)] = name, conversation
+                return
+        self._ended.add(name)
+
+    def _conversations(self) -> dict[str, Conversation]:
+        self._connection = next(self._serials)
+        planned = {
+            "whole": self._whole(self._connection),
+            "midstream": self._later(next(self._serials)),
+            "gap": self._with_gap(),
+        }
+        if self._stale and self._known is not None:
+            planned["forgotten"] = self._later(self._known)
+        if (must_drop := self._must_drop) and len(versions(must_drop.headers)) > 1:
+            twin = frames.must_drop_frame(must_drop, next(self._serials), tracking=True, ipv6=True)
+            if must_drop.headers.protocol not in (PROTOCOLS["icmp"], PROTOCOLS["icmpv6"]):
+                planned["ipv6"] = iter([_Step(Direction.INBOUND, twin)])
+        if len(self._vlan_ids) > 1:
+            planned["whole, across"] = self._whole(next(self._serials), across=True)
+            planned["gap, across"] = self._with_gap(across=True)
+            if must_drop and must_drop.payload:
+                planned["pardon"] = self._pardon(must_drop)
+                planned["pardon, across"] = self._pardon(must_drop, across=True)
+        return planned
+
+    def _judge(self) -> None:
+        ended = self._ended
+        self._untried -= 1
+        if "whole" not in ended and self._untried > 0:
+            self._services.append(self._services.pop(0))
+            return
+        by_vlan = any((name in ended) != (f"{name}, across" in ended) for name in ("whole", "gap", "pardon"))
+        picks_up, survives_gap = (name in ended if "whole" in ended else None for name in ("midstream", "gap"))
+        new = Tracking(picks_up, survives_gap, by_vlan and len(self._vlan_ids) > 1, "ipv6" in ended)
+        self._stale &= "forgotten" not in ended
+        if not self._stale and "whole" in ended:
+            self._known = self._connection
+        # One frame lost by accident must not condemn a member, so a change is believed when it has been seen twice.
+        believed = self.tracking is None or new in (self.tracking, self._doubted)
+        self.tracking, self._doubted = (new, None) if believed else (self.tracking, new)
+        waiting = self._stale and not new.survives_gap
+        self._wait_rounds = 0 if not believed else WAITING_ROUNDS if waiting or new.by_vlan else REPEAT_ROUNDS
+        self._untried = len(self._services)
+
+    def _segment(self, serial: int, way: Direction, flags: str, seq: int, ack: int, payload: bytes = b"") -> _Step:
+        return _Step(way, frames.segment_frame(self._services[0], serial, way, flags, seq, ack, payload))
+
+    def _whole(self, serial: int, *, across: bool = False) -> Conversation:
+        yield self._segment(serial, Direction.INBOUND, "S", _CLIENT, 0)
+        yield self._segment(serial, Direction.OUTBOUND, "SA", _SERVER, _CLIENT + 1)._replace(other_vlan=across)
+        yield self._segment(serial, Direction.INBOUND, "A", _CLIENT + 1, _SERVER + 1)
+        yield self._segment(serial, Direction.INBOUND, "PA", _CLIENT + 1, _SERVER + 1, _REQUEST)
+
+    def _later(self, serial: int) -> Conversation:
+        """A request and its acknowledgement, far into a connection."""
+        yield self._segment(serial, Direction.INBOUND, "PA", _CLIENT + _FAR, _SERVER + _FAR, _REQUEST)
+        yield self._segment(serial, Direction.OUTBOUND, "A", _SERVER + _FAR, _CLIENT + _FAR + len(_REQUEST))
+
+    def _with_gap(self, *, across: bool = False) -> Conversation:
+        serial = next(self._serials)
+        yield from self._whole(serial)
+        yield from (step._replace(other_vlan=across) for step in self._later(serial))
+
+    def _pardon(self, must_drop: MustDrop, *, across: bool = False) -> Conversation:
+        """A harmless packet of a flow that has just offended. An IDS that knows it for the same flow drops it."""
+        serial, harmless = next(self._serials), replace(must_drop, payload=b"harmless")
+        yield _Step(Direction.INBOUND, frames.must_drop_frame(must_drop, serial, tracking=True), awaited=False)
+        yield _Step(Direction.INBOUND, frames.must_drop_frame(harmless, serial, tracking=True), across)
+
+
+def _key(frame: bytes) -> bytes:
+    """A member may trim a short frame's padding."""
+    return frame.rstrip(b"\0")
