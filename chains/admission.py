@@ -108,9 +108,9 @@ class Admission:
         return all(rounds <= 1 for rounds in self._silence.values())
 
     @property
-    def hold_down_s(self) -> float:
-        """The clean time that a member which has stopped failing still has to show."""
-        return max(0, self._hold_down - self._clean_rounds) * ROUND_S if self.finding and self._clean_rounds else 0.0
+    def held_down(self) -> bool:
+        """It has stopped failing, and only waits out its time."""
+        return self.state is State.FAILED and PROOF_ROUNDS <= self._clean_rounds < self._hold_down
 
     def heard(self, direction: Direction, check: Check | None = None) -> None:
         self._silence[direction] = 0

@@ -45,8 +45,10 @@ class Observation:
 
     @property
     def dropped_pps(self) -> float:
-        """By verdict. Under overload only what heartbeat luck cannot explain is counted."""
-        return sum(each.handled_pps * each.drop_share for each in self.readings.values() if each.least_drop_share > 0)
+        """By verdict. Under overload only what neither heartbeat luck nor a member's bursts explain is counted."""
+        noise_pps = FLOOD_MIN_PPS / 2 if self.overloaded else 0.0
+        proved = (each for each in self.readings.values() if each.handled_pps * each.least_drop_share > noise_pps)
+        return sum(each.handled_pps * each.drop_share for each in proved)
 
     @property
     def delay_s(self) -> float:

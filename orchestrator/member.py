@@ -66,8 +66,8 @@ class Member:
     @property
     def cause(self) -> str | None:
         if finding := self.admission.finding:
-            wait_s = self.admission.hold_down_s
-            return explain(finding, self.function, self.mtu) + ("; it works again, and is held down" if wait_s else "")
+            cause = explain(finding, self.function, self.mtu)
+            return f"it answers again and is held down; before, {cause}" if self.admission.held_down else cause
         return "probes have not proved it yet" if self.admission.state is State.PROBING else None
 
     def pressed(self, direction: Direction, now_s: float) -> bool:

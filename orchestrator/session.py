@@ -168,8 +168,10 @@ class Session:
         ]
 
     def _chain_plan(self, chain: Chain) -> ChainPlan:
-        order, hold = self._governors[chain.name].order, bool(self.reassemblers(chain))
-        return ChainPlan(order, self.labels[chain.name], hold, self.strategy.class_plans(chain.name))
+        labels = self.labels[chain.name]
+        # Suricata puts together only fragments with one VLAN id, whatever it is told about flows.
+        hold = labels.id_count > 1 or bool(self.reassemblers(chain))
+        return ChainPlan(self._governors[chain.name].order, labels, hold, self.strategy.class_plans(chain.name))
 
     def _record_pools(self) -> None:
         """A pool's first opening is no decision."""

@@ -189,7 +189,8 @@ def _classes(chain: Chain, session: Session) -> Iterator[ClassStatus]:
             )
     if plan.hold_fragments:
         holders = session.reassemblers(chain)
-        yield ClassStatus("fragments", chain.functions, f"{', '.join(holders)} may reassemble them under one label")
+        cause = f"{', '.join(holders)} may reassemble them under one label"
+        yield ClassStatus("fragments", chain.functions, cause if holders else "an IDS needs them all on one VLAN id")
 
 
 def _decision(decision: Decision, epoch_s: float) -> DecisionStatus:

@@ -118,6 +118,7 @@ class Tracker:
             if must_drop and must_drop.payload:
                 planned["pardon"] = self._pardon(must_drop)
                 planned["pardon, across"] = self._pardon(must_drop, across=True)
+            planned["overlap"], planned["overlap, across"] = self._overlap(), self._overlap(across=True)
         return planned
 
     def _judge(self) -> None:
@@ -126,7 +127,7 @@ class Tracker:
         if "whole" not in ended and self._untried > 0:
             self._services.append(self._services.pop(0))
             return
-        by_vlan = any((name in ended) != (f"{name}, across" in ended) for name in ("whole", "gap", "pardon"))
+        by_vlan = any((name in ended) != (f"{name}, across" in ended) for name in ("whole", "gap", "pardon", "overlap"))
         picks_up, survives_gap = (name in ended if "whole" in ended else None for name in ("midstream", "gap"))
         new = Tracking(picks_up, survives_gap, by_vlan and len(self._vlan_ids) > 1, "ipv6" in ended)
         self._stale &= "forgotten" not in ended
@@ -163,6 +164,14 @@ class Tracker:
         serial, harmless = next(self._serials), replace(must_drop, payload=b"harmless")
         yield _Step(Direction.INBOUND, frames.must_drop_frame(must_drop, serial, tracking=True), awaited=False)
         yield _Step(Direction.INBOUND, frames.must_drop_frame(harmless, serial, tracking=True), across)
+
+    def _overlap(self, *, across: bool = False) -> Conversation:
+        """A segment sent again with other bytes. An inline IDS that knows the connection puts the first ones back."""
+        serial, other = next(self._serials), _REQUEST.swapcase()
+        yield from self._whole(serial)
+        yield self._segment(serial, Direction.INBOUND, "PA", _CLIENT + 1, _SERVER + 1, other)._replace(
+            other_vlan=across
+        )
 
 
 def _key(frame: bytes) -> bytes:

@@ -55,7 +55,10 @@ def demo(
 @commands.command()
 def bench(
     name: Annotated[
-        str, typer.Argument(help="sustained-attack, reaction, shifting, no-signature, paper, calm or controller.")
+        str,
+        typer.Argument(
+            help="sustained-attack, reaction, shifting, no-signature, paper, calm, controller, failover, pool or agent."
+        ),
     ],
     quick: Annotated[bool, typer.Option("--quick", help="One short run, in at most 3 minutes.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object and no table.")] = False,

@@ -33,7 +33,7 @@ Config and logs are in {lab.switch.directory}. As root, try:
 
   rechain lab flood http
   rechain lab exec client curl -s http://{SERVER[4]}/
-  rechain lab exec switch curl -s {API}/api/v1/chains/web \\
+  rechain lab exec switch curl -s http://{API}/api/v1/chains/web \\
       -H "Authorization: Bearer $(cat {lab.daemon.state_dir}/token)"
   rechain lab exec switch ovs-ofctl -O OpenFlow13 dump-flows s1
   rechain lab down""")

@@ -8,13 +8,11 @@ from testbed import LabError
 
 T = TypeVar("T")
 
-_POLL_S = 0.02
 
-
-def wait_for(condition: Callable[[], T | None], what: str, timeout_s: float = 20.0) -> T:
+def wait_for(condition: Callable[[], T | None], what: str, timeout_s: float = 20.0, every_s: float = 0.02) -> T:
     deadline_s = time.monotonic() + timeout_s
     while not (value := condition()):
         if time.monotonic() > deadline_s:
             raise LabError(f"gave up after {timeout_s:g} s waiting for {what}")
-        time.sleep(_POLL_S)
+        time.sleep(every_s)
     return value

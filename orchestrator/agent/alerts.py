@@ -11,7 +11,7 @@ from orchestrator.agent.follow import Follower
 from orchestrator.agent.formats import Entry, Format
 from orchestrator.report import MAX_ALERTS, Alert, Fields, FiringRule
 
-SAMPLES_PER_S = 320
+SAMPLES_PER_S = 200
 
 # Lines of urgent rules that are parsed. A flood of them is cut short; the rest of them are still sampled.
 URGENT_PER_S = 200
@@ -29,21 +29,20 @@ class AlertLog:
         self.follower, self._form, self._on_data = Follower(patterns), form, on_data
         self._sampling, self._searching = Allowance(SAMPLES_PER_S, MAX_ALERTS), Allowance(URGENT_PER_S, MAX_ALERTS)
         self._urgent_rules: Collection[str] = ()
-        self._finder = form.finder(())
+        self._finders = form.finders(())
         self._sent_s: OrderedDict[Alert, float] = OrderedDict()
         self._lock = threading.Lock()
         self._samples: list[tuple[Entry, float]] = []
         self._unsampled = 0.0
-        self.count = 0.0
-        """Alerts since the last `take`."""
+        self._count = 0.0
 
     @property
     def hurried(self) -> bool:
-        return self._finder is not None
+        return bool(self._finders)
 
     def watch_for(self, rules: Collection[str]) -> None:
         if rules != self._urgent_rules:
-            self._urgent_rules, self._finder = rules, self._form.finder(rules)
+            self._urgent_rules, self._finders = rules, self._form.finders(rules)
 
     def poll(self, now_s: float) -> list[Alert]:
         """Read what is new, and return the urgent alerts in it."""
@@ -59,7 +58,7 @@ class AlertLog:
     def take(self, interval_s: float) -> tuple[float, list[FiringRule], list[Alert]]:
         """Alerts a second, the rules that fired, and a sample of the alerts."""
         with self._lock:
-            count, samples, self.count, self._samples = self.count, self._samples, 0.0, []
+            count, samples, self._count, self._samples = self._count, self._samples, 0.0, []
         weights: Counter[tuple[str, bool]] = Counter()
         examples: dict[tuple[str, bool], list[Entry]] = {}
         for entry, weight in samples:
@@ -85,7 +84,7 @@ class AlertLog:
         entries = list(filter(None, map(self._form.parse, lines)))
         self._unsampled += total
         with self._lock:
-            self.count += total
+            self._count += total
             self._samples += [(entry, self._unsampled / len(lines)) for entry in entries]
             del self._samples[: -10 * SAMPLES_PER_S]
         if lines:
@@ -100,8 +99,7 @@ class AlertLog:
     def _urgent(self, data: bytes, now_s: float) -> Iterator[Alert]:
         while self._sent_s and now_s - next(iter(self._sent_s.values())) > RESEND_S:
             self._sent_s.popitem(last=False)
-        finder = self._finder
-        for found in finder.finditer(data) if finder else ():
+        for found in (each for finder in self._finders for each in finder.finditer(data)):
             if not self._searching.take(1, now_s):
                 return
             entry = self._form.parse(data[_line_at(data, found.start())])

@@ -78,15 +78,16 @@ class Follower:
     def read(self, now_s: float) -> Iterator[Lines]:
         if now_s - self._scanned_s >= RESCAN_S:
             self._scan(now_s)
-        for file in self._files.values():
+        for key, file in list(self._files.items()):
             try:
                 lines = file.read()
             except OSError as error:
-                self.problems = [f"cannot read {file.path}: {error.strerror}"]
-                continue
+                self.problems, lines = [f"cannot read {file.path}: {error.strerror}"], None
             if lines:
                 file.active_s = now_s
                 yield lines
+            elif now_s - file.active_s > LINGER_S:
+                os.close(self._files.pop(key).descriptor)
 
     def close(self) -> None:
         while self._files:
@@ -100,8 +101,6 @@ class Follower:
                     self._keep_open(path, now_s)
                 except OSError as error:
                     problems.append(f"cannot read {path}: {error.strerror}")
-        for key in [key for key, file in self._files.items() if now_s - file.active_s > LINGER_S]:
-            os.close(self._files.pop(key).descriptor)
         self.problems = problems
 
     def _keep_open(self, path: str, now_s: float) -> None:

@@ -31,8 +31,8 @@ class Format:
     read: Callable[[str], Entry | None]
     marker: bytes
     """Found once in each alert."""
-    before_sid: bytes
-    """A pattern for what stands ahead of a rule's sid."""
+    before_sid: tuple[bytes, ...]
+    """Patterns for what may stand ahead of a rule's sid. Each begins with plain bytes, which makes the search fast."""
     longest: int
 
     def parse(self, line: bytes) -> Entry | None:
@@ -41,10 +41,10 @@ class Format:
                 return self.read(line.decode(errors="replace").strip("\0 \r"))
         return None
 
-    def finder(self, rules: Collection[str]) -> re.Pattern[bytes] | None:
-        """A quick search for lines that may be of these rules."""
+    def finders(self, rules: Collection[str]) -> list[re.Pattern[bytes]]:
+        """Quick searches for lines that may be of these rules."""
         sids = b"|".join(re.escape(rule.partition(":")[2].encode()) for rule in rules)
-        return re.compile(self.before_sid + rb"(?:" + sids + rb")\b") if rules else None
+        return [re.compile(each + rb"(?:" + sids + rb")\b") for each in self.before_sid if rules]
 
 
 End = tuple[str, str | int | None]
@@ -104,6 +104,6 @@ def _eve(line: str) -> Entry:
     return _entry(rule, alert["action"], str(alert["signature"]), _protocol(record["proto"]), *ends)
 
 
-FAST = Format(_fast, b"\n", rb"\] \[\d+:", MAX_SNORT_LINE_BYTES)
-SNORT_JSON = Format(_snort_json, b"\n", rb'" : "?(?:\d+:)?', MAX_SNORT_LINE_BYTES)
-EVE = Format(_eve, b'"event_type":"alert"', rb'"signature_id":', 256 << 10)
+FAST = Format(_fast, b"\n", (rb"\*\] \[\d+:",), MAX_SNORT_LINE_BYTES)
+SNORT_JSON = Format(_snort_json, b"\n", (rb'rule" : "\d+:', b'sid" : '), MAX_SNORT_LINE_BYTES)
+EVE = Format(_eve, b'event_type":"alert"', (b'signature_id":',), 256 << 10)

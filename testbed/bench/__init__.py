@@ -7,7 +7,7 @@ from pathlib import Path
 from rich.console import Console
 
 from testbed import LabError
-from testbed.bench import calm, controller, paper, reaction, shifting, survival
+from testbed.bench import agent, calm, controller, failover, paper, pool, reaction, shifting, survival
 from testbed.bench.arena import Arena
 from testbed.bench.result import Result
 from testbed.lab.network import temporary_lab
@@ -20,6 +20,9 @@ BENCHMARKS: dict[str, Callable[[Arena], Result]] = {
     "paper": paper.run,
     "calm": calm.run,
     "controller": controller.run,
+    "failover": failover.run,
+    "pool": pool.run,
+    "agent": agent.run,
 }
 
 

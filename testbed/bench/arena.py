@@ -10,6 +10,7 @@ from itertools import permutations
 from chains.model import Order
 from testbed.bench.port_steering import PublishedController, steer
 from testbed.bench.result import Measure, words
+from testbed.lab.daemon import Json
 from testbed.lab.network import Capacities, Lab
 from testbed.lab.switch import SAMPLING
 from testbed.scenario import USERS_RPS, Phase, Recording, play
@@ -51,7 +52,7 @@ class Arena:
     def scale(
         self,
         ddos_pps: int | None = MEMBER_PPS,
-        firewall_pps: int = MEMBER_PPS,
+        firewall_pps: int | None = MEMBER_PPS,
         ids_pps: int = MEMBER_PPS,
         carried_pps: Callable[[Player], float] | None = None,
     ) -> None:
@@ -85,7 +86,9 @@ class Arena:
         return (after - before) / (now_s - then_s)
 
     @contextmanager
-    def contender(self, name: str, functions: Order = FUNCTIONS, users_rps: float = USERS_RPS) -> Iterator[Player]:
+    def contender(
+        self, name: str, functions: Order = FUNCTIONS, users_rps: float = USERS_RPS, config: Json | None = None
+    ) -> Iterator[Player]:
         """The baselines run with no daemon, no tag and no sampling, so they pay for nothing that is rechain's."""
         lab = self.lab
         lab.switch.ofctl("del-flows")
@@ -100,7 +103,7 @@ class Arena:
             return play(lab, phases, on_phase=foresee, users_rps=users_rps)
 
         if name in (NO_SHEDDING, RECHAIN):
-            config = lab.config()
+            config = config or lab.config()
             config["chains"]["web"] |= {"functions": list(functions), "shed": name == RECHAIN}
             lab.daemon.start(config)
             lab.daemon.wait_ready()

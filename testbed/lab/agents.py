@@ -42,16 +42,21 @@ class Agents:
         self.processes: dict[str, subprocess.Popen[bytes]] = {}
 
     def start(self, *instances: str, **changes: object) -> None:
-        """A change to None leaves that key out."""
+        """In place of any that runs. A change to None leaves that key out."""
+        earlier = {}
         for name in instances:
+            if running := self.processes.get(name):
+                running.kill()
+                running.wait()
             host = self._lab.instances[name]
             (host.directory / "agent.yaml").write_text(yaml.safe_dump(self._settings(name) | changes))
             self.processes[name] = host.start("agent", *RECHAIN, "agent", "agent.yaml")
+            earlier[name] = host.log("agent").count("is taking reports")
 
         def reporting(name: str) -> bool:
             self._lab.instances[name].check_running("agent", self.processes[name])
-            agent = self._lab.daemon.instance(name)["agent"]
-            return bool(agent) and not agent["silent"]
+            taken = self._lab.instances[name].log("agent").count("is taking reports") > earlier[name]
+            return taken and bool(self._lab.daemon.instance(name)["agent"])
 
         wait_for(lambda: all(map(reporting, instances)), "the agents to report")
 

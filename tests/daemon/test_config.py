@@ -122,6 +122,16 @@ def test_a_dpid_is_read_as_switches_print_it(load, written, dpid):
     ("old", "new", "line", "cause"),
     [
         ("on_failure", "on_falure", 24, "unknown key 'on_falure'; did you mean on_failure?"),
+        ('"s1:6"}', '"s1:6", standby: true}', 25, "every instance of ids is a standby"),
+        ('"s1:6"}', '"s1:6", weight: 0}', 26, "0 is out of range"),
+        (
+            '"s1:6"}',
+            '"s1:6"}\n      x: {outside: "s1:9", inside: "s1:10", standby: yes, weight: 2}',
+            27,
+            "takes the weight",
+        ),
+        ("on_failure: block", "respond: {rules: [ET-1]}", 24, "write its sid"),
+        ("kind: iptables", "kind: iptables\n    respond: {rules: 7}", 18, "respond needs an IDS"),
         ("links: []", "api: {}", 8, "key 'api' is repeated (first on line 3)"),
         ('"s1:5"', '"s1:3"', 26, "port s1:3 belongs to both fw1 and ids1"),
         ('"s1:2"', '"s1:1"', 31, "belongs to both the outside of web and the inside of web"),
@@ -223,3 +233,27 @@ def test_no_config_gives_a_traceback(tmp_path, data):
     except ConfigError as error:
         outcome = str(error).splitlines()
     assert all(line.startswith(f"{path}:") for line in outcome)
+
+
+def long_chain(length, instances=1, options=""):
+    names = [f"f{number}" for number in range(length - 3)]
+    functions = "".join(
+        f"  {name}:\n    kind: other\n    instances:\n"
+        + "".join(
+            f'      {name}-{n}: {{outside: "s1:{name}o{n}", inside: "s1:{name}i{n}"}}\n' for n in range(instances)
+        )
+        for name in names
+    )
+    return CONTRACT.replace("\nchains:", f"{functions}chains:").replace("ids]", f"ids, {', '.join(names)}]") + options
+
+
+def test_a_long_chain_is_refused_only_beyond_its_limits(load, problems):
+    assert len(load(long_chain(8, 2)).topology.chains["web"].functions) == 8
+    for text, cause in (
+        (long_chain(9), "the limit is 8"),
+        (long_chain(5, 17), "more than 16 instances"),
+        (long_chain(8, 7), "more than 50000 rules"),
+        (long_chain(6, options="    vlans: [{id: 100, priority: 0}, {id: 103, priority: 0}]"), "uses 4 VLAN ids"),
+        (long_chain(5).replace(', payload: "rechain-canary"', ""), "needs must_drop with a payload"),
+    ):
+        assert cause in problems(text)[0]

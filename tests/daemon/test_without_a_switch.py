@@ -116,6 +116,55 @@ def test_a_pin_is_not_confirmed_without_the_switch(api):
     assert api.get("/api/v1/chains/web").json()["mode"] == "adaptive"
 
 
+REPORTS = "/api/v1/instances/ids1/reports"
+
+
+def as_agent(api, instance):
+    return {"Authorization": f"Bearer {(api.directory / 'state/agents' / instance).read_text().strip()}"}
+
+
+def test_an_agents_token_is_good_for_its_own_reports_and_nothing_else(api):
+    assert api.post(REPORTS, json={}, headers=as_agent(api, "ids1")).status_code == 200
+    assert api.post(REPORTS, json={}, headers=as_agent(api, "fw1")).status_code == 401
+    for method, path in (("GET", "/api/v1/instances/ids1"), ("PUT", ORDER), ("POST", "/api/v1/blocks")):
+        assert api.request(method, path, headers=as_agent(api, "ids1")).status_code == 401
+
+
+def test_a_report_is_bounded_and_its_text_stays_text(api):
+    def send(content):
+        return api.post(REPORTS, content=content, headers=as_agent(api, "ids1")).status_code
+
+    assert send('{"summary": {"interval_s": 1, "problems": ["a\\nERROR \\u001b[2J"]}}') == 200
+    wait_for(lambda: send("{}") and api.get("/api/v1/instances/ids1").json()["agent"], "the report to show")
+    assert api.get("/api/v1/instances/ids1").json()["agent"]["report"]["problems"] == ["a\ufffdERROR \ufffd[2J"]
+    assert send('{"summary": {"interval_s": NaN}}') == 422
+    assert send('{"alerts": [{"rule": "1:1", "dropped": true, "src": "::1", "dst": "127.0.0.1"}]}') == 422
+    assert send(" " * 300_000) == 413
+    wait_for(lambda: send("{}") == 429, "the rate limit", every_s=0)
+
+
+@pytest.mark.parametrize(
+    ("body", "cause"),
+    [
+        ({}, "give at least one of"),
+        ({"src": "198.19.0.1/24"}, "host bits"),
+        ({"dst_port": 80}, "ports need a protocol"),
+        ({"src": "198.19.0.1", "lifetime_s": 0}, "out of range"),
+        ({"src": "198.19.0.1", "chains": ["wbe"]}, "did you mean web"),
+        ({"src": "198.19.0.1", "source": "x"}, "source"),
+    ],
+)
+def test_a_block_that_makes_no_sense_is_refused(api, body, cause):
+    answer = api.post("/api/v1/blocks", json=body)
+    assert (answer.status_code, cause in answer.text) == (422, True)
+
+
+def test_a_block_made_while_the_switch_is_away_is_kept_until_it_ends(api):
+    assert "the change is kept" in api.post("/api/v1/blocks", json={"src": "198.19.0.1", "lifetime_s": 2}).text
+    assert [each["src"] for each in api.get("/api/v1/blocks").json()["blocks"]] == ["198.19.0.1/32"]
+    wait_for(lambda: not api.get("/api/v1/blocks").json()["blocks"], "the block to end")
+
+
 def message(kind, body=b"", version=4, xid=0):
     return struct.pack("!BBHI", version, kind, 8 + len(body), xid) + body
 

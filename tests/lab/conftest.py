@@ -5,13 +5,24 @@ import pytest
 from testbed.lab.network import temporary_lab
 
 
-@pytest.fixture
-def lab():
-    with temporary_lab() as lab:
+def _watched(**options):
+    with temporary_lab(**options) as lab:
         yield lab
         if lab.daemon.config_path.exists():
             print(lab.daemon.log)
             assert "Traceback" not in lab.daemon.log
+        for path in lab.ledger.directory.glob("*/agent.log"):
+            assert "Traceback" not in path.read_text()
+
+
+@pytest.fixture
+def lab():
+    yield from _watched()
+
+
+@pytest.fixture
+def pickup_lab():
+    yield from _watched(pickup=True)
 
 
 @pytest.fixture

@@ -1,5 +1,6 @@
 """Put frames on a lab host's interface, and see exactly what arrives at one."""
 
+import http.client
 import socket
 import struct
 import threading
@@ -8,9 +9,11 @@ from collections import Counter
 from contextlib import contextmanager, suppress
 from itertools import count
 
-from scapy.layers.inet import TCP, UDP
+from scapy.layers.inet import IP, TCP, UDP, fragment
+from scapy.layers.inet6 import IPv6, IPv6ExtHdrFragment, fragment6
+from scapy.layers.l2 import Ether
 
-from testbed.addresses import CLIENT_MAC, USERS
+from testbed.addresses import CLIENT_MAC, SERVER, USERS
 from testbed.traffic.floods import to_server
 from testbed.waiting import wait_for
 
@@ -19,6 +22,7 @@ ATTACK = MARK + b"-attack"
 # Test frames are addressed to no host, so that none answers them.
 NOBODY = "02:00:00:00:00:0f"
 ETHERNET = bytes.fromhex((NOBODY + CLIENT_MAC).replace(":", ""))
+ETHER = Ether(src=CLIENT_MAC, dst=NOBODY)
 
 _SOL_PACKET, _AUXDATA, _RCVBUFFORCE, _VLAN_VALID = 263, 8, 33, 0x10
 _serials = count()
@@ -61,8 +65,48 @@ def tag(frame, vlan_id, priority=0, tpid=0x8100):
     return frame[:12] + struct.pack("!HH", tpid, priority << 13 | vlan_id) + frame[12:]
 
 
-def benign(version=4, payload=MARK, user=0):
-    return ETHERNET + to_server(version, USERS[version][user], UDP(sport=40000, dport=40001) / payload)[12:]
+def benign(version=4, payload=MARK, user=0, src_port=40000):
+    return ETHERNET + to_server(version, USERS[version][user], UDP(sport=src_port, dport=40001) / payload)[12:]
+
+
+def reply(version=4, user=0, payload=MARK):
+    """To `benign`."""
+    ip = (IP if version == 4 else IPv6)(src=SERVER[version], dst=USERS[version][user])
+    return bytes(ETHER / ip / UDP(sport=40001, dport=40000) / payload)
+
+
+def fragments(number, payload=MARK * 300, user=0):
+    datagram = UDP(sport=40000, dport=40001) / payload
+    four = fragment(IP(src=USERS[4][user], dst=SERVER[4], id=number) / datagram, 1480)
+    six = fragment6(IPv6(src=USERS[6][user], dst=SERVER[6]) / IPv6ExtHdrFragment(id=number) / datagram, 1496)
+    return [bytes(ETHER / each) for each in four + six]
+
+
+@contextmanager
+def connections(lab):
+    """Open connections from several users, each of which must still work at the end. Yields a way to use them all."""
+    opened = [
+        http.client.HTTPConnection(SERVER[version], 80, timeout=5, source_address=(user, 0))
+        for version in (4, 6)
+        for user in USERS[version][:5]
+    ]
+    with lab.client.entered():
+        for connection in opened:
+            connection.connect()
+            connection.auto_open = False
+
+    def use_all(beyond_window=False):
+        """`beyond_window` moves each on further than a member that is not watching would expect."""
+        for connection in opened:
+            for _ in range(20 if beyond_window else 1):
+                connection.request("GET", "/", headers={"Filler": "x" * 7000 * beyond_window})
+                assert connection.getresponse().read() == b"served through the chain\n"
+
+    use_all()
+    yield use_all
+    use_all()
+    for connection in opened:
+        connection.close()
 
 
 def attacks():
@@ -97,7 +141,7 @@ def repeating(action, every_s=0.002, limit_s=120):
 
 
 @contextmanager
-def numbered_traffic(lab):
+def numbered_traffic(lab, every_s=0.002):
     """Numbered datagrams both ways, among attacks. Afterwards each must have arrived once, and no attack at all."""
     client, server, hostile = Tap(lab.client), Tap(lab.server), attacks()
     flush(client, server)
@@ -106,14 +150,15 @@ def numbered_traffic(lab):
         # The number and its complement add nothing to the checksum.
         return template[:-8] + struct.pack("!II", number, ~number & 0xFFFFFFFF)
 
-    inbound = [benign(version, MARK + b"-number-" + bytes(8)) for version in (4, 6)]
-    outbound = [benign(version, MARK + b"-number-" + bytes(8), user=1) for version in (4, 6)]
+    # From an odd and an even address, so that in a pool of two each instance carries some both ways.
+    inbound = [benign(version, MARK + b"-number-" + bytes(8), user) for version, user in ((4, 0), (6, 1))]
+    outbound = [reply(version, user, MARK + b"-number-" + bytes(8)) for version, user in ((4, 1), (6, 0))]
 
     def send(number):
         client.send(*(numbered(frame, number) for frame in inbound), *hostile)
         server.send(*(numbered(frame, number) for frame in outbound))
 
-    with repeating(send) as calls:
+    with repeating(send, every_s) as calls:
         yield lambda: len(server.frames(b"-number-"))
     flush(client, server)
     flush(server, client)

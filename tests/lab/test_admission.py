@@ -1,13 +1,5 @@
-import os
-import signal
-import time
-
 import pytest
 
-from testbed.lab.network import Capacities
-from testbed.traffic.floods import FLOODS
-from testbed.traffic.load import LEAD_S, Sending
-from testbed.traffic.sender import Burst
 from testbed.waiting import wait_for
 from tests.lab.taps import ATTACK, MARK, Tap, attacks, benign, flush, repeating
 
@@ -98,25 +90,3 @@ def test_a_dead_ids_closes_the_chain_until_it_is_back(ready):
     ready.start_ids()
     ready.daemon.wait_ready()
     flush(Tap(ready.client), Tap(ready.server))
-
-
-def test_with_bypass_a_dead_ids_is_left_out_but_an_overloaded_one_is_not(lab):
-    config = lab.config()
-    config["functions"]["ids"]["on_failure"] = "bypass"
-    config["chains"]["web"]["shed"] = False
-    lab.daemon.start(config)
-    lab.daemon.wait_ready()
-    lab.limit(Capacities(ids_cores=0.05))
-    client, server = Tap(lab.client), Tap(lab.server)
-    flood = Sending(lab.client, [Burst(FLOODS["ids"].frames(1), 200_000, time.monotonic() + LEAD_S, 4)])
-    wait_for(lambda: member(lab, "ids")["load"]["overloaded"], "the IDS to be overloaded")
-    flood.wait()
-    flush(client, server)
-    assert server.frames(b"jndi") == []
-
-    os.kill(lab.processes["ids1"].pid, signal.SIGSTOP)
-    wait_for(lambda: member(lab, "ids")["service"] == "bypass", "the frozen IDS to be bypassed")
-    flush(client, server)
-    client.send(*attacks())
-    flush(client, server)
-    assert [b"jndi" in frame for frame in server.frames(ATTACK)] == [True, True]

@@ -1,25 +1,27 @@
-import http.client
-from itertools import cycle, islice, permutations
+from itertools import permutations
 from random import Random
 
 import pytest
-from scapy.layers.inet import IP, UDP, fragment
-from scapy.layers.inet6 import IPv6, IPv6ExtHdrFragment, fragment6
-from scapy.layers.l2 import ARP, Ether
+from scapy.layers.l2 import ARP
 
-from testbed.addresses import CLIENT_MAC, SERVER, USERS
+from testbed.addresses import CLIENT_MAC
 from testbed.waiting import wait_for
-from tests.lab.taps import ATTACK, ETHERNET, MARK, NOBODY, Tap, attacks, benign, flush, numbered_traffic, tag
+from tests.lab.taps import (
+    ATTACK,
+    ETHER,
+    ETHERNET,
+    MARK,
+    Tap,
+    attacks,
+    benign,
+    connections,
+    flush,
+    fragments,
+    numbered_traffic,
+    tag,
+)
 
 ORDERS = list(permutations(["ddos", "firewall", "ids"]))
-ETHER = Ether(src=CLIENT_MAC, dst=NOBODY)
-
-
-def fragments(number, payload=MARK * 300):
-    datagram = UDP(sport=40000, dport=40001) / payload
-    four = fragment(IP(src=USERS[4][0], dst=SERVER[4], id=number) / datagram, 1480)
-    six = fragment6(IPv6(src=USERS[6][0], dst=SERVER[6]) / IPv6ExtHdrFragment(id=number) / datagram, 1496)
-    return [bytes(ETHER / each) for each in four + six]
 
 
 def every_sort_of_frame(number):
@@ -36,28 +38,15 @@ def every_sort_of_frame(number):
     ]
 
 
-def get(connection):
-    connection.request("GET", "/")
-    response = connection.getresponse()
-    response.read()
-    return response.status
-
-
 def test_300_reorders_lose_nothing_double_nothing_leak_nothing_and_break_no_connection(ready):
-    connections = [http.client.HTTPConnection(SERVER[version], 80, timeout=5) for version in (4, 6) * 5]
-    with ready.client.entered():
-        for connection in connections:
-            connection.connect()
-            connection.auto_open = False
     random, order = Random(1), ORDERS[0]
-    with numbered_traffic(ready) as arrived:
-        for connection in islice(cycle(connections), 300):
+    with connections(ready) as use_all, numbered_traffic(ready) as arrived:
+        for _ in range(300):
             order = random.choice([other for other in ORDERS if other != order])
             assert ready.daemon.pin(order)["order"] == list(order)
-            assert get(connection) == 200
+            use_all()
             so_far = arrived()
-            wait_for(lambda so_far=so_far: arrived() > so_far, "traffic in this order")
-    assert [get(connection) for connection in connections] == [200] * 10
+            wait_for(lambda so_far=so_far: arrived() > so_far, "traffic in this order", every_s=0.002)
     assert ready.daemon.chain()["changes"]["pin"] == 300
 
 
