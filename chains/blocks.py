@@ -1,6 +1,6 @@
 """Blocks: sets of packets that the switch drops at the edges, both ways, until a time. They only ever drop."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 from math import ceil
@@ -27,6 +27,19 @@ class Block:
     cause: str
     function: str | None = None
     """The function whose alert made it. An alert does not say which end is outside, so such a block holds for both."""
+
+
+def bystander(topology: Topology, headers: Headers, chains: Collection[str]) -> str | None:
+    """Another chain whose packets a block at these chains' edges could drop."""
+    for own in (topology.chains[name] for name in chains):
+        all_own = any(hdr.covers(each, headers) for each in own.match)
+        for other in (
+            each for each in topology.chains.values() if each.name not in chains and set(each.ports) & set(own.ports)
+        ):
+            takes_the_rest = not other.match and not (all_own and set(other.arrivals) <= set(own.arrivals))
+            if takes_the_rest or any(hdr.overlap(each, headers) for each in other.match):
+                return other.name
+    return None
 
 
 def block_rules(topology: Topology, switch: str, blocks: Iterable[Block], now_s: float) -> list[Rule]:

@@ -22,6 +22,10 @@ class Series:
     def between(self, start_s: float, end_s: float) -> float:
         return max(0.0, self._at(end_s) - self._at(start_s))
 
+    def next_sample_s(self, time_s: float) -> float:
+        """The first time after this one at which the count is known and not interpolated."""
+        return self._times[min(bisect_right(self._times, time_s), len(self._times) - 1)] if self._times else time_s
+
     def rate_pps(self, start_s: float, end_s: float) -> float:
         return self.between(start_s, end_s) / (end_s - start_s) if end_s > start_s else 0.0
 

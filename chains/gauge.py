@@ -152,7 +152,9 @@ class Gauge:
             likely_in = answered**LIKELY_LUCK
             surely_in = _at_least(answered, asked) ** MOST_LUCK * (1 if long_queue else 1 - UNSEEN_LOSS)
 
-        least = _share_missing(came_out * (1 + COUNTER_SLACK), went_in * surely_in)
+        # As a flood begins, the one burst ahead of the last heartbeat may be most of all that has come out.
+        at_most_out = self._returned.between(first.back_s, self._returned.next_sample_s(last.back_s))
+        least = _share_missing(max(at_most_out, came_out * (1 + COUNTER_SLACK)), went_in * surely_in)
         handled = max(came_out, went_in * likely_in)
         span_s = max(last.back_s - first.back_s, (end_s - start_s) / 2)
         # A short queue that loses nothing may only mean that the member's host is busy with something else.

@@ -7,7 +7,7 @@ and every fragment of a datagram carries that address, whatever order it takes.
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from functools import lru_cache
-from itertools import groupby
+from itertools import groupby, product
 
 from chains.model import Function
 from chains.rules import Masked, aligned_runs
@@ -50,16 +50,25 @@ def home(function: Function) -> Holders:
 
 def _weights(function: Function, held: Holders, usable: Collection[str], pick_up: Collection[str]) -> dict[str, int]:
     """A standby stands in for one instance, with that instance's weight, so that no other share moves."""
-    regulars = [each for each in function.instances if not each.standby]
-    absent = [
-        each
-        for each in regulars
-        if each.name not in usable or (held and each.name not in held and each.name not in pick_up)
-    ]
     standbys = [each.name for each in function.instances if each.standby and each.name in usable]
-    standbys.sort(key=lambda name: (name not in held, name not in pick_up))
-    weights = {each.name: each.weight for each in regulars if each.name in usable}
-    return weights | {name: each.weight for name, each in zip(standbys, absent, strict=False)}
+    standing_in = Counter(zip(home(function), held, strict=True)) if held else Counter()
+    weights, absent = {}, {}
+    for each in (each for each in function.instances if not each.standby):
+        if each.name in usable:
+            weights[each.name] = each.weight
+        if each.name not in usable or (
+            each.name not in pick_up and any(standing_in[each.name, name] for name in standbys)
+        ):
+            absent[each.name] = each.weight
+    pairs = sorted(
+        product(absent, standbys), key=lambda pair: (-standing_in[pair], pair[1] not in held, pair[1] not in pick_up)
+    )
+    for regular, standby in pairs:
+        if regular in absent and standby not in weights:
+            weights[standby] = absent.pop(regular)
+    if not any(name in pick_up for name in weights):  # Nobody could take over from a standby that is no longer needed.
+        weights |= {name: 1 for name in standbys if name in held and name not in weights}
+    return weights
 
 
 def _claim(count: int, weight: int) -> float:

@@ -99,8 +99,9 @@ class Controller:
     async def drain(self, name: str, *, force: bool) -> MemberStatus:
         function = self.topology.function_of[name]
         pool = self._connected(function.instances[0].outside.switch).pools[function.name]
-        if pool.shares[name]:
+        if pool.shares[name] or self._memory.drained >= pool.members.keys() - {name}:
             _require_relief(pool, name, force=force)
+        self._memory.forced.discard(name)
         self._store.set_drain(name, True)
         self._memory.drained.add(name)
         await self._confirmed(chain.name for chain in self.topology.chains_through(function.name))
@@ -112,8 +113,7 @@ class Controller:
     async def resume(self, name: str, *, force: bool) -> MemberStatus:
         self._store.set_drain(name, False)
         self._memory.drained.discard(name)
-        if force:
-            self._memory.forced.add(name)
+        (self._memory.forced.add if force else self._memory.forced.discard)(name)
         await self._confirmed(
             chain.name for chain in self.topology.chains_through(self.topology.function_of[name].name)
         )
@@ -190,7 +190,7 @@ class Controller:
 def _require_relief(pool: Pool, name: str, *, force: bool) -> None:
     others = [pool.members[each] for each in pool.usable if each != name]
     if not others:
-        raise Refused(f"{name} is the last instance of {pool.function.name} that can serve; nothing was changed")
+        raise Refused(f"{name} is the last instance of {pool.function.name} that could serve; nothing was changed")
     if not force and not any(each.tracker.takes_live_traffic for each in others):
         cause = why_not_moved_onto(others[0].tracker.tracking, pool.function)
         raise Refused(f"open connections would break on {others[0].instance.name}: {cause}. Use force to drain anyway")

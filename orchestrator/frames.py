@@ -3,6 +3,7 @@
 import struct
 from functools import cache
 from ipaddress import ip_network
+from zlib import crc32
 
 from scapy.config import conf
 
@@ -81,6 +82,23 @@ def must_drop_frame(must_drop: MustDrop, serial: int, *, tracking: bool = False,
     else:
         setattr(ip, "proto" if version == 4 else "nh", protocol)
     return bytes(_ether() / ip / must_drop.payload).ljust(MIN_FRAME_BYTES, b"\0")
+
+
+def halves(frame: bytes) -> list[bytes]:
+    """A frame's datagram as two fragments, cut just behind its transport header."""
+    ip = Ether(frame).payload
+    protocol, length = (ip.proto, ip.len - 20) if ip.version == 4 else (ip.nh, ip.plen)
+    body, cut, serial = bytes(ip.payload)[:length], 24 if protocol == PROTOCOLS["tcp"] else 8, crc32(frame) & 0xFFFF
+
+    def header(offset: int) -> IP | IPv6:
+        if ip.version == 4:
+            return IP(src=ip.src, dst=ip.dst, proto=protocol, id=serial, flags=int(not offset), frag=offset // 8)
+        return IPv6(src=ip.src, dst=ip.dst) / IPv6ExtHdrFragment(
+            nh=protocol, id=serial, m=not offset, offset=offset // 8
+        )
+
+    parts = (0, body[:cut]), (cut, body[cut:])
+    return [bytes(_ether() / header(offset) / part).ljust(MIN_FRAME_BYTES, b"\0") for offset, part in parts]
 
 
 def segment_frame(

@@ -55,9 +55,7 @@ class Member:
         matched = [each for chain, _ in users for each in chain.match if each.protocol == PROTOCOLS["tcp"]]
         services = [*[each for each in matched if each.dst_port][:2], *USUAL_SERVICES]
         longest = max((vlan_ids for vlan_ids, _ in runs), key=len)
-        self.tracker = Tracker(
-            [function.must_pass] if function.must_pass else services, function.must_drop, longest, self._send
-        )
+        self.tracker = Tracker([function.must_pass] if function.must_pass else services, function, longest, self._send)
         self._needs_tracking_proof = self.admission.awaited = len(longest) > 1
         self.observation = Observation(dict.fromkeys(Direction, Reading()), capacity)
         self._pressed_s = dict.fromkeys(Direction, -inf)
@@ -69,6 +67,12 @@ class Member:
             cause = explain(finding, self.function, self.mtu)
             return f"it answers again and is held down; before, {cause}" if self.admission.held_down else cause
         return "probes have not proved it yet" if self.admission.state is State.PROBING else None
+
+    @property
+    def _queue_unknown(self) -> bool:
+        """It was under load when this session began, and no heartbeat has yet got through what it had queued."""
+        readings = self.observation.readings
+        return any(readings[way].overloaded and not self.prober.answered_s[way] for way in Direction)
 
     def pressed(self, direction: Direction, now_s: float) -> bool:
         return now_s - self._pressed_s[direction] < PRESSED_S
@@ -82,7 +86,7 @@ class Member:
     def is_empty(self, now_s: float) -> bool:
         """Whether no packet has gone in that has not had its chance to come out."""
         since_s = min(self.prober.answered_s.values()) if self.admission.trusted else now_s
-        return self.sent_pps(since_s - QUIET_S, now_s) * QUIET_S < 0.5
+        return all(self._ports.sent[port].between(since_s - QUIET_S, now_s) < 0.5 for port in self.instance.ports)
 
     def measure(self, window: Window, upstream: Mapping[Direction, Upstream]) -> None:
         capacity = self.observation.capacity
@@ -98,18 +102,18 @@ class Member:
         """After each reading of the counters."""
         self.pulse.tick(now_s, came_out=not self._ports.stirring.isdisjoint(self.instance.ports))
         seen, alive_s, surged = self.observation, self.pulse.alive_s, False
+        self.admission.backlog_s = HISTORY_S if self._queue_unknown else 0.0
         if alive_s is None:
             return
         if self.pulse.quiet:
             surged = self.sent_pps(alive_s, now_s) > SURGE * self.sent_pps(alive_s - BEFORE_S, alive_s) + FLOOD_MIN_PPS
         else:
             self._coping = seen.lost_pps <= COPING_LOSS * seen.offered_pps and seen.delay_s < COPING_DELAY_S
-        self.admission.backlog_s = 0.0
-        if surged or not self._coping:
+        if (surged or not self._coping) and not self._queue_unknown:
             answered_s = max(min(self.prober.answered_s.values()), now_s - HISTORY_S)
             waiting = self.sent_pps(answered_s, now_s) * (now_s - answered_s)
             self.admission.backlog_s = max(waiting, 1.0) / max(seen.capacity.proven_pps, FLOOD_MIN_PPS)
-        if not surged and self.pulse.stopped(overloaded=not self._coping):
+        if not surged and not self._queue_unknown and self.pulse.stopped(overloaded=not self._coping):
             self.admission.fail(Fault.SILENT, " or ".join(Direction))
 
     def check_ports(self) -> None:
@@ -120,8 +124,8 @@ class Member:
     def next_round(self, now_s: float) -> None:
         self.check_ports()
         seen, admission, tracker = self.observation, self.admission, self.tracker
-        flooded = seen.offered_pps > SURGE * max(seen.capacity.proven_pps, FLOOD_MIN_PPS) and self.pulse.alive
-        busy = seen.overloaded and (flooded or seen.handled_pps >= FLOOD_MIN_PPS / 10)
+        flooded = self._queue_unknown or seen.offered_pps > SURGE * max(seen.capacity.proven_pps, FLOOD_MIN_PPS)
+        busy = seen.overloaded and ((flooded and self.pulse.alive) or seen.handled_pps >= FLOOD_MIN_PPS / 10)
         if not admission.answering and admission.state is State.FAILED:
             tracker.forget()
         tracker.next_round(

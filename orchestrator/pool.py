@@ -11,7 +11,7 @@ from chains.estimate import Observation, Told, observe, pooled
 from chains.gauge import Reading, Upstream, Window
 from chains.model import Direction, Function, OnFailure
 from chains.plan import PoolPlan, Service
-from chains.pools import SHARES, allot
+from chains.pools import SHARES, allot, home
 from orchestrator.causes import why_not_moved_onto
 from orchestrator.member import Member
 from orchestrator.memory import Memory
@@ -35,6 +35,9 @@ class Pool:
         self.shares: Counter[str] = Counter()
         self._opened = any(member.admission.trusted for member in members.values())
         self._standing: object = None
+        for own, holder in zip(home(function), memory.holders.get(function.name, ()), strict=False):
+            if own != holder and members[own].admission.trusted:
+                members[own].tracker.lost_traffic()  # Or it may have, under an earlier daemon.
         self._reported: dict[str, object] = dict.fromkeys(members, (State.PROBING, None, None))
 
     @property
@@ -64,10 +67,10 @@ class Pool:
         pick_up = [each for each in usable if self.members[each].tracker.takes_live_traffic or each in memory.forced]
         dead = bool(wanted) and all(member.admission.dead for member in wanted)
         trusted = frozenset(each for each, member in self.members.items() if member.admission.trusted)
+        memory.forced.difference_update(usable)
         if (standing := (usable, pick_up, dead, trusted)) == self._standing:
             return self.plan
         self._standing, held = standing, memory.holders.get(name, ())
-        memory.forced.difference_update(usable)
         if holders := allot(self.function, held, usable, pick_up):
             memory.holders[name] = holders
             self._rescale(Counter(held), Counter(holders))

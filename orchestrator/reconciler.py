@@ -8,8 +8,10 @@ import logging
 from collections import Counter
 from collections.abc import Callable, Collection
 from contextlib import suppress
+from itertools import chain
+from typing import NamedTuple
 
-from chains.difference import Difference, difference
+from chains.difference import difference
 from chains.rules import DROP_PURPOSES, Purpose, Rule
 from orchestrator.errors import NotConfirmed
 from orchestrator.meters import Meters
@@ -24,16 +26,22 @@ AUDIT_S = 0.8
 AUDIT_RULE_S = 0.0004
 
 
+class _Table(NamedTuple):
+    steering: list[Rule]
+    blocks: list[Rule]
+    """Kept apart, so that a block is quick to add however large the steering is."""
+
+
 class Reconciler:
     def __init__(self, name: str, switch: Switch, installed: dict[Rule, int], meters: Meters) -> None:
         self._name, self._switch, self._meters = name, switch, meters
         self._installed = installed
-        self._desired: list[Rule] = []
+        self._desired = _Table([], [])
         self._ports: Collection[int] = ()
         self._probe_rules: set[Rule] = set()
         self._changed = asyncio.Event()
         self._waiters: list[asyncio.Future[None]] = []
-        self._applied: list[Rule] | None = None
+        self._applied: _Table | None = None
         self.problem: str | None = "its rules are being installed"
         self.rules_sent = 0
         self.drops: Counter[tuple[int, Purpose]] = Counter()
@@ -43,7 +51,7 @@ class Reconciler:
 
     @property
     def rule_count(self) -> int:
-        return len(self._desired)
+        return sum(map(len, self._desired))
 
     @property
     def settled(self) -> bool:
@@ -54,9 +62,10 @@ class Reconciler:
         """Whether the rules that catch probes are known to be in the switch."""
         return self._probe_rules <= self._installed.keys()
 
-    def want(self, rules: list[Rule], ports: Collection[int]) -> None:
-        self._desired, self._ports = rules, ports
-        self._probe_rules = {rule for rule in rules if rule.purpose == Purpose.PROBE}
+    def want(self, steering: list[Rule], blocks: list[Rule], ports: Collection[int]) -> None:
+        if steering is not self._desired.steering:
+            self._probe_rules = {rule for rule in steering if rule.purpose == Purpose.PROBE}
+        self._desired, self._ports = _Table(steering, blocks), ports
         self._changed.set()
 
     def wake(self) -> None:
@@ -97,7 +106,7 @@ class Reconciler:
                     counted[rule.purpose, rule.owner] += new
         self.on_counted(counted)
         if installed.keys() != self._installed.keys():
-            if not self.problem and (drift := difference(installed, self._applied or (), self._ports)):
+            if not self.problem and (drift := difference(installed, chain(*self._applied or ()), self._ports)):
                 log.warning("switch %s: %d rules were changed by someone else; repairing them", self._name, len(drift))
             self._applied = None
         self._installed = installed
@@ -119,8 +128,13 @@ class Reconciler:
             self.problem = problem
         self._answer(waiting, problem)
 
-    async def _apply(self, desired: list[Rule]) -> None:
-        steps = difference(self._installed, desired, self._ports) if not self.settled else Difference([], [], [])
+    async def _apply(self, desired: _Table) -> None:
+        held: Collection[Rule] = self._installed
+        if self._applied and self._applied.steering is desired.steering:
+            held = self._applied.blocks if not self.settled else ()
+            steps = difference(held, desired.blocks if not self.settled else (), self._ports)
+        else:
+            steps = difference(held, chain(*desired), self._ports)
         # A rule may name a meter only while it exists, and deleting a meter deletes the rules that name it.
         unused = await self._meters.write()
         for rules in (steps.prepare, steps.redirect):
@@ -131,8 +145,9 @@ class Reconciler:
         await self._meters.delete(unused)
         written = steps.prepare + steps.redirect
         gone = {rule.key for rule in written + steps.delete}
-        kept = {rule: packets for rule, packets in self._installed.items() if rule.key not in gone}
-        self._installed = kept | dict.fromkeys(written, 0)
+        for rule in [rule for rule in held if rule.key in gone]:
+            self._installed.pop(rule, None)
+        self._installed |= dict.fromkeys(written, 0)
         self._applied = desired
         self.rules_sent += len(steps)
 

@@ -135,7 +135,7 @@ class Session:
     def install(self) -> None:
         """Blocks come and go without the steering being compiled again."""
         blocks = block_rules(self._topology, self.name, self._memory.blocks, time.time())
-        self.reconciler.want(bind(blocks, self.ports.numbers) + self._steering, self.ports.owned)
+        self.reconciler.want(self._steering, bind(blocks, self.ports.numbers), self.ports.owned)
 
     def obstacles(self, chain: Chain) -> list[str]:
         """What keeps a chain from carrying traffic as planned. An instance that others stand in for is no obstacle."""

@@ -8,19 +8,26 @@ from typing import NamedTuple
 
 from chains.headers import PROTOCOLS, versions
 from chains.labels import Tag
-from chains.model import Direction, Headers, MustDrop
+from chains.model import Direction, Function, Headers, MustDrop
 from orchestrator import frames
+from orchestrator.kinds import KINDS
 from orchestrator.tracking import Tracking
 
 # A conversation that has not ended after this many rounds was dropped.
 RUN_ROUNDS = 2
 
-# Rounds between runs. While an instance waits to forget its old connections, they come sooner.
+# Rounds between runs, and after one that showed a fault or that a rate limiter upset.
 REPEAT_ROUNDS = 300
-WAITING_ROUNDS = 50
+RETRY_ROUNDS = 10
+
+# Asking about an old connection keeps it alive, so that is done no sooner than Suricata's stock timeout would end it.
+FORGETTING_ROUNDS = 6600
 
 # Tried in turn where the config does not say what the function lets through.
 USUAL_SERVICES = tuple(Headers(PROTOCOLS["tcp"], dst_port=port) for port in (80, 443, 22))
+
+# The conversations that begin with a SYN.
+_OPENING = ("whole", "gap", "overlap")
 
 _REQUEST = b"GET / HTTP/1.1\r\nHost: rechain.invalid\r\n\r\n"
 _CLIENT, _SERVER = 1000, 5000
@@ -41,18 +48,20 @@ class Tracker:
     def __init__(
         self,
         services: Sequence[Headers],
-        must_drop: MustDrop | None,
+        function: Function,
         vlan_ids: range,
         send: Callable[[Direction, bytes], None],
     ) -> None:
         """`vlan_ids` are those that one connection may be seen with."""
-        self._services, self._must_drop, self._vlan_ids, self._send = list(services), must_drop, vlan_ids, send
+        self._services, self._must_drop, self._vlan_ids, self._send = list(services), function.must_drop, vlan_ids, send
+        self._keys_fragments_as_flows = KINDS[function.kind].keys_fragments_as_flows
         self._serials = count(secrets.randbelow(1 << 14))
         self._waiting: dict[bytes, tuple[str, Conversation]] = {}
+        self._begun: set[str] = set()
         self._ended: set[str] = set()
-        self._rounds_left = self._untried = self._wait_rounds = self._connection = 0
+        self._rounds_left = self._untried = self._wait_rounds = self._remembers_rounds = self._connection = 0
         self._known: int | None = None
-        self._stale = False
+        self._stale = self._asks_known = False
         self.tracking: Tracking | None = None
         self._doubted: Tracking | None = None
         self.forget()
@@ -68,11 +77,13 @@ class Tracker:
 
     def forget(self) -> None:
         """The member has failed, and may come back with another config."""
-        self.tracking, self._rounds_left, self._wait_rounds, self._untried = None, 0, 0, len(self._services)
+        self.tracking, self._untried = None, len(self._services)
+        self._rounds_left = self._wait_rounds = self._remembers_rounds = 0
 
     def next_round(self, *, reliable: bool) -> None:
         """`reliable`: it answers promptly, so that what does not come back was dropped on purpose."""
         self._wait_rounds -= 1
+        self._remembers_rounds -= 1
         if not reliable:
             self._rounds_left = 0
         elif self._rounds_left:
@@ -80,7 +91,7 @@ class Tracker:
             if not self._rounds_left:
                 self._judge()
         elif self._wait_rounds <= 0:
-            self._rounds_left, self._waiting, self._ended = RUN_ROUNDS, {}, set()
+            self._rounds_left, self._waiting, self._begun, self._ended = RUN_ROUNDS, {}, set(), set()
             for name, conversation in self._conversations().items():
                 self._go_on(name, conversation)
 
@@ -88,6 +99,7 @@ class Tracker:
         """False if it is not one of ours."""
         waiting = self._waiting.pop(_key(frames.untagged(frame)[0]), None)
         if waiting:
+            self._begun.add(waiting[0])
             self._go_on(*waiting)
         return waiting is not None
 
@@ -106,7 +118,8 @@ class Tracker:
             "midstream": self._later(next(self._serials)),
             "gap": self._with_gap(),
         }
-        if self._stale and self._known is not None:
+        self._asks_known = self._stale and self._known is not None and self._remembers_rounds <= 0
+        if self._asks_known and self._known is not None:
             planned["forgotten"] = self._later(self._known)
         if (must_drop := self._must_drop) and len(versions(must_drop.headers)) > 1:
             twin = frames.must_drop_frame(must_drop, next(self._serials), tracking=True, ipv6=True)
@@ -118,27 +131,38 @@ class Tracker:
             if must_drop and must_drop.payload:
                 planned["pardon"] = self._pardon(must_drop)
                 planned["pardon, across"] = self._pardon(must_drop, across=True)
+            if must_drop and self._keys_fragments_as_flows:
+                planned["halves"], planned["halves, across"] = (
+                    self._halves(must_drop),
+                    self._halves(must_drop, across=True),
+                )
             planned["overlap"], planned["overlap, across"] = self._overlap(), self._overlap(across=True)
         return planned
 
     def _judge(self) -> None:
-        ended = self._ended
+        ended, across = self._ended, len(self._vlan_ids) > 1
+        if self._asks_known:
+            self._stale, self._remembers_rounds = "forgotten" not in ended, FORGETTING_ROUNDS
+        opening = {*_OPENING, *(f"{name}, across" for name in _OPENING)} if across else {"whole", "gap"}
+        if opening & self._begun and not opening <= self._begun:
+            self._wait_rounds = RETRY_ROUNDS
+            return
         self._untried -= 1
         if "whole" not in ended and self._untried > 0:
             self._services.append(self._services.pop(0))
             return
-        by_vlan = any((name in ended) != (f"{name}, across" in ended) for name in ("whole", "gap", "pardon", "overlap"))
-        picks_up, survives_gap = (name in ended if "whole" in ended else None for name in ("midstream", "gap"))
-        new = Tracking(picks_up, survives_gap, by_vlan and len(self._vlan_ids) > 1, "ipv6" in ended)
-        self._stale &= "forgotten" not in ended
-        if not self._stale and "whole" in ended:
-            self._known = self._connection
-        # One frame lost by accident must not condemn a member, so a change is believed when it has been seen twice.
-        believed = self.tracking is None or new in (self.tracking, self._doubted)
-        self.tracking, self._doubted = (new, None) if believed else (self.tracking, new)
-        waiting = self._stale and not new.survives_gap
-        self._wait_rounds = 0 if not believed else WAITING_ROUNDS if waiting or new.by_vlan else REPEAT_ROUNDS
         self._untried = len(self._services)
+        if "whole" in ended and (self._known is None or not self._stale):
+            self._known, self._remembers_rounds = self._connection, FORGETTING_ROUNDS
+        by_vlan = across and any(
+            (name in ended) != (f"{name}, across" in ended) for name in (*_OPENING, "pardon", "halves")
+        )
+        picks_up, survives_gap = (name in ended if "whole" in ended else None for name in ("midstream", "gap"))
+        new = Tracking(picks_up, survives_gap, by_vlan, "ipv6" in ended)
+        # One frame lost by accident must not condemn a member, so a change is believed when it has been seen twice.
+        believed = new in (self.tracking, self._doubted) or (self.tracking is None and not by_vlan)
+        self.tracking, self._doubted = (new, None) if believed else (self.tracking, new)
+        self._wait_rounds = 0 if not believed else RETRY_ROUNDS if by_vlan else REPEAT_ROUNDS
 
     def _segment(self, serial: int, way: Direction, flags: str, seq: int, ack: int, payload: bytes = b"") -> _Step:
         return _Step(way, frames.segment_frame(self._services[0], serial, way, flags, seq, ack, payload))
@@ -172,6 +196,12 @@ class Tracker:
         yield self._segment(serial, Direction.INBOUND, "PA", _CLIENT + 1, _SERVER + 1, other)._replace(
             other_vlan=across
         )
+
+    def _halves(self, must_drop: MustDrop, *, across: bool = False) -> Conversation:
+        """The must_drop packet in two fragments. An IDS that puts them together drops the second."""
+        first, second = frames.halves(frames.must_drop_frame(must_drop, next(self._serials), tracking=True))
+        yield _Step(Direction.INBOUND, first, awaited=False)
+        yield _Step(Direction.INBOUND, second, across)
 
 
 def _key(frame: bytes) -> bytes:

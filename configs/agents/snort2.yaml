@@ -6,4 +6,4 @@ token_file: token            # a copy of agents/ids1 from the daemon's state_dir
 ports: [outside, inside]
 
 alert_fast: /var/log/snort/alert_fast.txt
-perf_monitor: /var/log/snort/perfmonitor.csv
+perf_monitor: /var/log/snort/perfmonitor.csv   # Snort writes it to its working directory, so start it there

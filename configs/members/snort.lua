@@ -1,6 +1,6 @@
 -- Snort 3, inline between ports named `outside` and `inside`. Flow and stream tracking are stock.
 --   ports.sh outside inside
---   snort -Q -c snort.lua -R ids.rules -i outside:inside
+--   snort -Q -c snort.lua -R ids.rules -i outside:inside -l /var/log/snort
 
 stream = {}
 stream_ip = {}

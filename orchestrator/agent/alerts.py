@@ -16,6 +16,12 @@ SAMPLES_PER_S = 200
 # Lines of urgent rules that are parsed. A flood of them is cut short; the rest of them are still sampled.
 URGENT_PER_S = 200
 
+# Lines of urgent rules that are looked at, so that one noisy connection does not use up the above.
+LOOKS_PER_S = 2500
+
+# With this many lines in a row that are no alerts, the file is not in the format that the config says.
+UNREADABLE_LINES = 20
+
 # An urgent connection is sent once in this long, however often it alerts.
 RESEND_S = 2.0
 
@@ -28,9 +34,10 @@ class AlertLog:
     def __init__(self, patterns: Sequence[str], form: Format, on_data: Callable[[bytes, float], None] | None = None):
         self.follower, self._form, self._on_data = Follower(patterns), form, on_data
         self._sampling, self._searching = Allowance(SAMPLES_PER_S, MAX_ALERTS), Allowance(URGENT_PER_S, MAX_ALERTS)
+        self._looking, self._unreadable = Allowance(LOOKS_PER_S, LOOKS_PER_S // 10), 0
         self._urgent_rules: Collection[str] = ()
         self._finders = form.finders(())
-        self._sent_s: OrderedDict[Alert, float] = OrderedDict()
+        self._sent_s: OrderedDict[bytes, float] = OrderedDict()
         self._lock = threading.Lock()
         self._samples: list[tuple[Entry, float]] = []
         self._unsampled = 0.0
@@ -40,20 +47,25 @@ class AlertLog:
     def hurried(self) -> bool:
         return bool(self._finders)
 
+    @property
+    def problems(self) -> list[str]:
+        wrong = ["no line of the alert log can be read; check that its key names its format"]
+        return self.follower.problems + wrong * (self._unreadable >= UNREADABLE_LINES)
+
     def watch_for(self, rules: Collection[str]) -> None:
         if rules != self._urgent_rules:
             self._urgent_rules, self._finders = rules, self._form.finders(rules)
 
     def poll(self, now_s: float) -> list[Alert]:
         """Read what is new, and return the urgent alerts in it."""
-        urgent: list[Alert] = []
-        for _, data, skipped_bytes in self.follower.read(now_s):
-            if self._on_data:
-                self._on_data(data, now_s)
-            if count := data.count(self._form.marker):
-                urgent += self._urgent(data, now_s)
-                self._sample(data, count, count * (1 + skipped_bytes / len(data)), now_s)
-        return urgent
+        read = list(self.follower.read(now_s))
+        data = b"".join(each.data for each in read)
+        if self._on_data:
+            self._on_data(data, now_s)
+        if not (count := data.count(self._form.marker)):
+            return []
+        self._sample(data, count, count * (1 + sum(each.skipped_bytes for each in read) / len(data)), now_s)
+        return list(self._urgent(data, now_s))
 
     def take(self, interval_s: float) -> tuple[float, list[FiringRule], list[Alert]]:
         """Alerts a second, the rules that fired, and a sample of the alerts."""
@@ -83,6 +95,7 @@ class AlertLog:
         lines = [line for start in starts for line in islice(self._lines(data, start), wanted // len(starts))]
         entries = list(filter(None, map(self._form.parse, lines)))
         self._unsampled += total
+        self._unreadable = 0 if entries else self._unreadable + len(lines)
         with self._lock:
             self._count += total
             self._samples += [(entry, self._unsampled / len(lines)) for entry in entries]
@@ -100,11 +113,16 @@ class AlertLog:
         while self._sent_s and now_s - next(iter(self._sent_s.values())) > RESEND_S:
             self._sent_s.popitem(last=False)
         for found in (each for finder in self._finders for each in finder.finditer(data)):
+            if not self._looking.take(1, now_s):
+                return
+            line = data[_line_at(data, found.start())]
+            key = found[0] + b"".join(self._form.connection.findall(line, 0, self._form.longest))[:256]
+            if key in self._sent_s:
+                continue
             if not self._searching.take(1, now_s):
                 return
-            entry = self._form.parse(data[_line_at(data, found.start())])
-            if entry and entry.alert.rule in self._urgent_rules and entry.alert not in self._sent_s:
-                self._sent_s[entry.alert] = now_s
+            self._sent_s[key] = now_s
+            if (entry := self._form.parse(line)) and entry.alert.rule in self._urgent_rules:
                 yield entry.alert
 
 

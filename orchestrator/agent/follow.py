@@ -36,8 +36,14 @@ class File:
     unfinished: bytes | None = b""
     """The start of a line. None in the middle of one whose start was not read."""
 
-    def head(self) -> bytes:
-        return os.pread(self.descriptor, MAX_LINE_BYTES, 0)
+    def last_line_with(self, start: bytes) -> bytes:
+        """The newest line, of those before the present place, that has these bytes; from them on."""
+        for end in range(self.offset, 0, -MAX_READ_BYTES):
+            begin = max(0, end - MAX_READ_BYTES)
+            data = os.pread(self.descriptor, end - begin + MAX_LINE_BYTES, begin)
+            if (at := data.rfind(start)) >= 0:
+                return data[at:].partition(b"\n")[0]
+        return b""
 
     def jump(self, offset: int) -> None:
         at_line = offset == 0 or os.pread(self.descriptor, 1, offset - 1) == b"\n"

@@ -33,6 +33,8 @@ class Format:
     """Found once in each alert."""
     before_sid: tuple[bytes, ...]
     """Patterns for what may stand ahead of a rule's sid. Each begins with plain bytes, which makes the search fast."""
+    connection: re.Pattern[bytes]
+    """Finds the addresses and ports as they are written, to know a repeat without parsing it."""
     longest: int
 
     def parse(self, line: bytes) -> Entry | None:
@@ -57,7 +59,10 @@ def _entry(rule: str, action: str, message: str, protocol: int | None, src: End,
     fields: dict[str, object] = {"protocol": protocol, "src": src[0], "dst": dst[0]}
     if protocol in PORT_PROTOCOLS:
         fields |= {"src_port": src[1], "dst_port": dst[1]}
-    return Entry(Alert.model_validate({"rule": rule, "dropped": action.lower() in _DROPPING, **fields}), message)
+    return Entry(
+        Alert.model_validate({"rule": rule, "dropped": action.lower().removeprefix("force_") in _DROPPING, **fields}),
+        message,
+    )
 
 
 def _protocol(text: str) -> int | None:
@@ -104,6 +109,8 @@ def _eve(line: str) -> Entry:
     return _entry(rule, alert["action"], str(alert["signature"]), _protocol(record["proto"]), *ends)
 
 
-FAST = Format(_fast, b"\n", (rb"\*\] \[\d+:",), MAX_SNORT_LINE_BYTES)
-SNORT_JSON = Format(_snort_json, b"\n", (rb'rule" : "\d+:', b'sid" : '), MAX_SNORT_LINE_BYTES)
-EVE = Format(_eve, b'event_type":"alert"', (b'signature_id":',), 256 << 10)
+FAST = Format(_fast, b"\n", (rb"\*\] \[\d+:",), re.compile(rb"\{[^{]*$"), MAX_SNORT_LINE_BYTES)
+SNORT_JSON = Format(
+    _snort_json, b"\n", (rb'rule" : "\d+:', b'sid" : '), re.compile(rb'_(?:ap|addr|port)" : \S+'), MAX_SNORT_LINE_BYTES
+)
+EVE = Format(_eve, b'event_type":"alert"', (b'signature_id":',), re.compile(rb'_(?:ip|port)":[^,]+'), 256 << 10)

@@ -67,9 +67,9 @@ class Host:
         before, self._drops = drops if self._drops is None else self._drops, drops
         processes, busy = self._read_processes(interval_s)
         if not processes:
-            busy = max(core.softirq + core.irq for core in cores) / 100
+            busy = max(_part(core, core.softirq + core.irq) for core in cores)
         return HostLoad(
-            cores=[_share(1 - (core.idle + core.iowait) / max(sum(core[:8]), 1e-9)) for core in cores],
+            cores=[_share(_part(core, sum(core[:8]) - core.idle - core.iowait)) for core in cores],
             processes=processes,
             memory_share=_share(psutil.virtual_memory().percent / 100),
             nic_drops_pps=round(growth(drops, before) / interval_s),
@@ -96,6 +96,11 @@ class Host:
     def _counters(self) -> list[Any]:
         counters = psutil.net_io_counters(pernic=True, nowrap=False)
         return [counters[port] for port in self._ports if port in counters]
+
+
+def _part(core: Any, percent: float) -> float:
+    """Over less than a second, psutil's percentages add up to less than 100. The last two are in the first two."""
+    return percent / max(float(sum(core[:8])), 1e-9)
 
 
 def _share(value: float) -> float:

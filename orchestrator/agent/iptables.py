@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 
 from chains.headers import PROTOCOL_SPELLINGS
-from orchestrator.agent.netfilter import EVERYWHERE, Choices, DroppingRule
+from orchestrator.agent.netfilter import EVERYWHERE, Choices, DroppingRule, reachable
 from orchestrator.agent.source import output_of
 from orchestrator.errors import RechainError
 
@@ -26,8 +26,8 @@ _OPTIONS = {
     "--dports": "dst_port",
 }
 
-# The host's own traffic is not the chain's.
-_LOCAL_CHAINS = ("INPUT", "OUTPUT")
+_JUMP = re.compile(r"(?:^| )-[jg] (\S+)$")
+_FORWARDING = ("PREROUTING", "FORWARD", "POSTROUTING")
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,9 @@ def saved_rules() -> Iterator[SavedRule]:
     for version, name, flavour in programs:
         # The legacy tables exist only once they have been used.
         if flavour != "-legacy" or _legacy_tables(version):
-            yield from parse(name + flavour, version, output_of(f"{name}{flavour}-save", "--counters"))
+            yield from _forwarding(
+                list(_parse(name + flavour, version, output_of(f"{name}{flavour}-save", "--counters")))
+            )
 
 
 def _legacy_tables(version: int) -> bool:
@@ -68,14 +70,22 @@ def _legacy_tables(version: int) -> bool:
         return False
 
 
-def parse(program: str, version: int, saved: str) -> Iterator[SavedRule]:
+def _forwarding(rules: list[SavedRule]) -> list[SavedRule]:
+    jumps: dict[tuple[str, str], list[tuple[str, str]]] = {}
+    for rule in rules:
+        jumps.setdefault((rule.table, rule.chain), []).extend((rule.table, each) for each in _JUMP.findall(rule.text))
+    chains = reachable((each for each in jumps if each[1] in _FORWARDING), jumps)
+    return [rule for rule in rules if (rule.table, rule.chain) in chains]
+
+
+def _parse(program: str, version: int, saved: str) -> Iterator[SavedRule]:
     table, numbers = "", Counter[tuple[str, str]]()
     for line in saved.split("\n"):
         if line.startswith("*"):
             table = line[1:]
-        elif (policy := _POLICY.match(line)) and policy[1] not in _LOCAL_CHAINS:
+        elif policy := _POLICY.match(line):
             yield SavedRule(program, version, table, policy[1], 0, f"-j {policy[2]}", int(policy[3]))
-        elif (rule := _RULE.match(line)) and rule[2] not in _LOCAL_CHAINS:
+        elif rule := _RULE.match(line):
             numbers[table, rule[2]] += 1
             yield SavedRule(program, version, table, rule[2], numbers[table, rule[2]], rule[3], int(rule[1]))
 

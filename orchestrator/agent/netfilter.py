@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from heapq import nlargest
 from itertools import islice, product
+from typing import TypeVar
 
 from orchestrator.agent.source import Drops, growth
 from orchestrator.report import MAX_PATTERNS, MAX_RULES, Fields, FiringRule
@@ -14,6 +15,19 @@ EVERYWHERE = {4: "0.0.0.0/0", 6: "::/0"}
 
 Choices = Mapping[str, Sequence[object]]
 """The values that a rule allows for each field of `Fields`. What does not fit is left out, which only widens it."""
+
+
+Chain = TypeVar("Chain")
+
+
+def reachable(starts: Iterable[Chain], jumps: Mapping[Chain, Iterable[Chain]]) -> set[Chain]:
+    """The chains that forwarded packets can get to. The others guard the host itself."""
+    found, waiting = set(), list(starts)
+    while waiting:
+        if (chain := waiting.pop()) not in found:
+            found.add(chain)
+            waiting += jumps.get(chain, ())
+    return found
 
 
 @dataclass(frozen=True)
@@ -36,7 +50,7 @@ class Netfilter:
         rules = list(self._list_rules())
         before, before_s = self._packets, self._read_s
         self._packets, self._read_s = {rule.key: rule.packets for rule in rules}, now_s
-        if before_s is None:
+        if before_s is None or not rules:
             return Drops()
         rates = [
             (growth(each.packets, before.get(each.key, each.packets)) / (now_s - before_s), each) for each in rules

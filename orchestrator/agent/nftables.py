@@ -1,25 +1,30 @@
 """Read the rules of nftables from its JSON. Only a rule with a `counter` can be seen to fire."""
 
 import json
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from chains.headers import PORT_PROTOCOLS, PROTOCOL_SPELLINGS, PROTOCOLS
-from orchestrator.agent.netfilter import EVERYWHERE, Choices, DroppingRule
+from orchestrator.agent.netfilter import EVERYWHERE, Choices, DroppingRule, reachable
 from orchestrator.agent.source import output_of
 from orchestrator.errors import RechainError
 
 _FIELDS = {"saddr": "src", "daddr": "dst", "sport": "src_port", "dport": "dst_port"}
 _VERSIONS = {"ip": 4, "ip6": 6, "ipv4": 4, "ipv6": 6}
 
-# The tables that iptables-nft keeps, which are read as iptables.
-_IPTABLES = {(family, table) for family in ("ip", "ip6") for table in ("filter", "raw", "mangle", "nat", "security")}
+_TARGET = re.compile(r'"(?:jump|goto)": \{"target": "([^"]*)"')
+
+# Only iptables-nft gives base chains these names, and its tables are read as iptables.
+_IPTABLES_CHAINS = ("PREROUTING", "INPUT", "FORWARD", "OUTPUT", "POSTROUTING")
 
 
 @dataclass(frozen=True)
 class ListedRule:
+    """A chain's policy is its rule 0."""
+
     family: str
     table: str
     chain: str
@@ -27,6 +32,10 @@ class ListedRule:
     statements: list[Any]
     comment: str
     packets: int | None
+
+    @property
+    def name(self) -> str:
+        return f"{self.family} {self.table} {self.chain} {f'handle {self.handle}' if self.handle else 'policy'}"
 
     @property
     def drops(self) -> bool:
@@ -56,26 +65,36 @@ def listed_rules(*, beside_iptables: bool) -> Iterator[ListedRule]:
         items = json.loads(output_of("nft", "--json", "--terse", "list", "ruleset"), strict=False)["nftables"]
     except (ValueError, KeyError):
         raise RechainError("nft did not print a ruleset in JSON") from None
-    chains, counters = ([each[kind] for each in items if kind in each] for kind in ("chain", "counter"))
-    local = {
-        (each["family"], each["table"], each["name"]) for each in chains if each.get("hook") in ("input", "output")
-    }
+    chains, counters, rules = ([each[kind] for each in items if kind in each] for kind in ("chain", "counter", "rule"))
     named = {(each["family"], each["table"], each["name"]): each for each in counters}
-    for rule in (each["rule"] for each in items if "rule" in each):
-        table = rule["family"], rule["table"]
-        if (*table, rule["chain"]) not in local and not (beside_iptables and table in _IPTABLES):
+    jumps: dict[tuple[str, str, str], list[tuple[str, str, str]]] = {}
+    for rule in rules:
+        table, targets = (rule["family"], rule["table"]), _TARGET.findall(json.dumps(rule["expr"]))
+        jumps.setdefault((*table, rule["chain"]), []).extend((*table, target) for target in targets)
+    bases = {
+        (each["family"], each["table"], each["name"]): each.get("policy")
+        for each in chains
+        if each.get("hook") not in (None, "input", "output")
+        and not (beside_iptables and each["family"] in ("ip", "ip6") and each["name"] in _IPTABLES_CHAINS)
+    }
+    yield from (
+        ListedRule(*chain, 0, [{"drop": None}], "", None) for chain, policy in bases.items() if policy == "drop"
+    )
+    forwarding = reachable(bases, jumps)
+    for rule in rules:
+        if (chain := (rule["family"], rule["table"], rule["chain"])) in forwarding:
             statements = [each for each in rule["expr"] if isinstance(each, dict)]
             counter = next((each["counter"] for each in reversed(statements) if "counter" in each), None)
-            counter = named.get((*table, counter)) if isinstance(counter, str) else counter
-            packets = (counter or {}).get("packets")
-            yield ListedRule(*table, rule["chain"], rule["handle"], statements, rule.get("comment", ""), packets)
+            counter = named.get((*chain[:2], counter)) if isinstance(counter, str) else counter
+            yield ListedRule(
+                *chain, rule["handle"], statements, rule.get("comment", ""), (counter or {}).get("packets")
+            )
 
 
 def dropping_rules(*, beside_iptables: bool) -> Iterator[DroppingRule]:
     for rule in listed_rules(beside_iptables=beside_iptables):
         if rule.drops and rule.packets is not None:
-            name = f"{rule.family} {rule.table} {rule.chain} handle {rule.handle}"
-            yield DroppingRule(name, name, rule.packets, rule.comment, partial(choices, rule))
+            yield DroppingRule(rule.name, rule.name, rule.packets, rule.comment, partial(choices, rule))
 
 
 def choices(rule: ListedRule) -> Choices:

@@ -35,16 +35,25 @@ def _is_loopback(host: str) -> bool:
         return host == "localhost"
 
 
+def _log(value: object) -> str:
+    if (word := values.text(value)).endswith("*") or not word or not word.isprintable():
+        raise ValueError("give a path or a pattern that does not end in *, which would take in rotated copies too")
+    return word
+
+
+Logs = Annotated[list[Annotated[str, PlainValidator(_log)]], OneOrMore]
+
+
 class Settings(Section):
     api: Annotated[str, PlainValidator(_url)]
     ca: Text | None = None
     instance: Name
     token_file: Text
     ports: tuple[Text, Text] = ("outside", "inside")
-    alert_fast: Annotated[list[Text], OneOrMore] = Field(default_factory=list)
-    alert_json: Annotated[list[Text], OneOrMore] = Field(default_factory=list)
-    eve: Annotated[list[Text], OneOrMore] = Field(default_factory=list)
-    perf_monitor: Annotated[list[Text], OneOrMore] = Field(default_factory=list)
+    alert_fast: Logs = Field(default_factory=list)
+    alert_json: Logs = Field(default_factory=list)
+    eve: Logs = Field(default_factory=list)
+    perf_monitor: Logs = Field(default_factory=list)
     suricata_socket: Text | None = None
     iptables: bool = False
     nftables: bool = False

@@ -19,6 +19,7 @@ _ROWS_READ = 2
 @dataclass
 class _Table:
     columns: list[bytes] = field(default_factory=list)
+    rows: bool = False
     stamp: int | None = None
     rates_pps: tuple[float, float] = (0.0, 0.0)
     good_until_s: float = 0.0
@@ -32,7 +33,7 @@ class PerfMonitor:
     def read(self, now_s: float) -> Drops:
         for file, data, _ in self._follower.read(now_s):
             if file not in self._tables:
-                self._tables[file] = _Table(_columns(file.head()))
+                self._tables[file] = _Table(_columns(file.last_line_with(_HEADER)))
             table = self._tables[file]
             if columns := _columns(data):  # Snort has started again.
                 table.columns, table.stamp = columns, None
@@ -40,8 +41,10 @@ class PerfMonitor:
                 _take(table, row.strip(b"\0").split(b","), now_s)
         if self._follower.problems:
             raise RechainError(self._follower.problems[0])
-        if any(not set(_VERDICTS) & set(table.columns) for table in self._tables.values() if table.columns):
-            raise RechainError("perf_monitor has no daq counters; add { name = 'daq' } to its modules")
+        if any(set(_VERDICTS).isdisjoint(table.columns) for table in self._tables.values() if table.rows):
+            raise RechainError(
+                "perf_monitor has no header with daq counters; add { name = 'daq' } to its modules, and restart Snort"
+            )
         current = [table.rates_pps for table in self._tables.values() if now_s < table.good_until_s]
         return Drops(sum(each[0] for each in current), sum(each[1] for each in current)) if current else Drops()
 
@@ -61,7 +64,7 @@ def _take(table: _Table, row: Sequence[bytes], now_s: float) -> None:
         each.isdigit() and len(each) < 15 for each in (row[0], *counts[0], *counts[1])
     ):
         return
-    before, table.stamp = table.stamp, int(row[0])
+    before, table.stamp, table.rows = table.stamp, int(row[0]), True
     if before is not None and table.columns:
         span_s = max(1, table.stamp - before)
         table.rates_pps = sum(map(int, counts[0])) / span_s, sum(map(int, counts[1])) / span_s

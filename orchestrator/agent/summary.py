@@ -84,7 +84,7 @@ class Summariser:
             self._advice = list(examine_host(self._ports, mtu))
             self._examined_s = now_s + (time.monotonic() - now_s) / EXAMINE_SHARE
         problems = [each.problem for each in self._sources if each.problem]
-        problems += self.alerts.follower.problems if self.alerts else []
+        problems += self.alerts.problems if self.alerts else []
         summary = Summary(
             **dict(load),
             interval_s=interval_s,

@@ -46,7 +46,8 @@ class Counters:
         """`ips.blocked` counts every drop of the engine's, also those for want of memory."""
         ips = stats.get("ips", {})
         short = sum(float(count) for name, count in ips.get("drop_reason", {}).items() if name.endswith("memcap"))
-        self._verdicts.add(max(0.0, float(ips.get("blocked", 0)) - short), self.period_s, now_s)
+        stopped = float(ips.get("blocked", 0)) + float(ips.get("rejected", 0))
+        self._verdicts.add(max(0.0, stopped - short), self.period_s, now_s)
         self._overload.add(float(stats.get("capture", {}).get("kernel_drops", 0)) + short, self.period_s, now_s)
         self._heard_s = now_s
 

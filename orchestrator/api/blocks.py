@@ -6,6 +6,7 @@ from fastapi import APIRouter, Request
 from pydantic import Field, model_validator
 from starlette.exceptions import HTTPException
 
+from chains.blocks import bystander
 from chains.model import Response
 from orchestrator.api.exchange import Control, look_up, read_body
 from orchestrator.config import schema
@@ -43,6 +44,11 @@ def routes(control: Control) -> APIRouter:
             if name not in known:
                 raise HTTPException(422, f"chains: unknown chain {name}{suggestion(name, known)}")
         chains = list(dict.fromkeys(body.chains or known))
+        if other := bystander(controller.topology, body.headers, chains):
+            raise HTTPException(
+                422,
+                f"chains: {other} shares an edge and would lose packets too; name it as well, or narrow the headers",
+            )
         return await control.run(controller.block(body.headers, chains, body.lifetime_s, body.reason))
 
     @router.get("/{name}")

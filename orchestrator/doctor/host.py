@@ -20,7 +20,10 @@ from orchestrator.errors import RechainError
 from orchestrator.report import Advice
 
 _ETHERNET_BYTES = 14
-_SNAPLEN = re.compile(r"^[^#\n]*?\b(?:snaplen|default-packet-size)\s*[=:]\s*(\d+)", re.MULTILINE)
+_SNAPLEN = re.compile(
+    r"^(?:(?!#|--).)*?\b(?:snaplen|default-packet-size)\s*[=:]\s*(\d+)\b(?! ?[km]i?b)", re.MULTILINE | re.IGNORECASE
+)
+_SNORT_SNAPLEN = "1518"
 
 
 def examine_host(ports: Sequence[str], mtu: int) -> Iterator[Advice]:
@@ -34,12 +37,17 @@ def examine_host(ports: Sequence[str], mtu: int) -> Iterator[Advice]:
     for part in parts:
         try:
             yield from part()
-        except RechainError as error:
-            yield Advice(problem=f"a part of this host was not examined: {error}", mend="install it, and run as root")
+        except (RechainError, OSError, ValueError, KeyError) as error:
+            yield Advice(
+                problem=f"a part of this host was not examined: {error}",
+                mend="run as root, with ip and ethtool installed",
+            )
 
 
-def _find(ports: Sequence[str]) -> list[Any]:
-    return [each for each in json.loads(output_of("ip", "-json", "-details", "link")) if each.get("ifname") in ports]
+def _find(names: Sequence[str]) -> list[Any]:
+    present = [name for name in names if name in psutil.net_if_stats()]
+    listings = (output_of("ip", "-json", "-details", "link", "show", "dev", name) for name in present)
+    return [json.loads(each, strict=False)[0] for each in listings]
 
 
 def _in_bridge(link: Any) -> bool:
@@ -54,6 +62,8 @@ def _links(ports: Sequence[str], mtu: int) -> Iterator[Advice]:
         port = link["ifname"]
         if "UP" not in link["flags"]:
             yield Advice(problem=f"{port} is down", mend=f"ip link set dev {port} up")
+        elif "LOWER_UP" not in link["flags"]:
+            yield Advice(problem=f"{port} has no carrier", mend="check its cable and the switch's port")
         yield from examine_mtu(port, link["mtu"], mtu, f"ip link set dev {port} mtu ")
         if _in_bridge(link) and link["linkinfo"]["info_slave_data"]["learning"]:
             yield Advice(
@@ -65,6 +75,12 @@ def _links(ports: Sequence[str], mtu: int) -> Iterator[Advice]:
     bridged = all(map(_in_bridge, links)) and links[0]["master"] == links[1]["master"]
     captured = {line.split()[4] for line in Path("/proc/net/packet").read_text().splitlines()[1:]}
     inline = any(ids_processes()) and all(str(link["ifindex"]) in captured for link in links)
+    if bridged and not psutil.net_if_stats()[bridge := links[0]["master"]].flags.startswith("up"):
+        yield Advice(problem=f"the bridge {bridge} is down", mend=f"ip link set dev {bridge} up")
+    if not bridged and any(map(_in_bridge, links)):
+        yield Advice(
+            problem=f"{' and '.join(ports)} are not in one bridge", mend="put both in it, or on an IDS host neither"
+        )
     if inline and bridged:
         yield Advice(
             problem=f"the kernel bridges {' and '.join(ports)} beside the IDS, so frames get through uninspected",
@@ -89,6 +105,7 @@ def _snaplen(mtu: int) -> Iterator[Advice]:
             given = dict(pairwise(words))
             text = Path(process.cwd(), given["-c"]).read_text(errors="replace") if "-c" in given else ""
             stated = [given.get(each, "") for each in ("-s", "--snaplen", "-P") if is_snort] + _SNAPLEN.findall(text)
+            stated += [_SNORT_SNAPLEN] if is_snort and text and not re.search("include|dofile", text) else []
             snaplen = next((int(each) for each in stated if each.isdigit()), None)
             if snaplen is not None and snaplen < needed:
                 yield Advice(

@@ -46,7 +46,15 @@ def examine_network(config: Config, databases: list[str]) -> Examination:
     try:
         chains = Client.for_config(config).call("GET", "/chains")["chains"]
     except RechainError as error:
-        result.findings.append(("daemon", Advice(problem=str(error), mend="start it: members are examined through it")))
+        result.findings.append(
+            (
+                "daemon",
+                Advice(
+                    problem=str(error),
+                    mend="members are examined through it: it must be running, and its token readable",
+                ),
+            )
+        )
         return result
     members = {member["name"]: member for chain in chains for member in chain["members"]}
     for chain in chains:

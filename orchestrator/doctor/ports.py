@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from chains.labels import TAG_BYTES
 from orchestrator.agent.source import output_of
+from orchestrator.errors import RechainError
 from orchestrator.report import Advice
 
 _OFFLOADS = {
@@ -16,7 +17,11 @@ _OFFLOADS = {
 
 
 def examine_offloads(port: str) -> Iterator[Advice]:
-    turned_on = re.findall(r"^([\w-]+): on$", output_of("ethtool", "--show-features", port), re.MULTILINE)
+    try:
+        turned_on = re.findall(r"^([\w-]+): on$", output_of("ethtool", "--show-features", port), re.MULTILINE)
+    except RechainError as error:
+        yield Advice(problem=f"the offloads of {port} were not examined: {error}", mend="install ethtool")
+        return
     if offloads := [short for name, short in _OFFLOADS.items() if name in turned_on]:
         yield Advice(
             problem=f"{port} has offloads on ({', '.join(offloads)}), which merge and cut frames",

@@ -15,6 +15,8 @@ class Kind:
     when_tracking_vlans: str = "make it ignore the id"
     when_not_picking_up: str = "let it accept connections whose start it has not seen"
     when_dropping_after_gap: str = "let it pass segments that are outside the window that it last saw"
+    keys_fragments_as_flows: bool = False
+    """True where one setting decides whether flows and fragments are told apart by VLAN id, so one shows the other."""
     raises_alerts: bool = False
     """True for an IDS. It keeps flows, and its rules have the ids that `respond` names."""
 

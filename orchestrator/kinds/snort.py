@@ -8,5 +8,6 @@ KIND = Kind(
     when_tracking_vlans="set packets.vlan_agnostic = true, or in Snort 2.9 `config vlan_agnostic`",
     when_not_picking_up="remove require_3whs from its TCP stream settings",
     when_dropping_after_gap="turn off the TCP normalizer's `block` and `trim_win`",
+    keys_fragments_as_flows=True,
     raises_alerts=True,
 )

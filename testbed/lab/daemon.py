@@ -11,7 +11,8 @@ import httpx
 import yaml
 
 from testbed import LabError
-from testbed.lab.host import Host, Word
+from testbed.lab.host import Word
+from testbed.lab.switch import Switch
 from testbed.waiting import wait_for
 
 API = "127.0.0.1:8080"
@@ -22,7 +23,7 @@ Json = dict[str, Any]
 
 
 class Daemon:
-    def __init__(self, host: Host) -> None:
+    def __init__(self, host: Switch) -> None:
         self._host = host
         self.config_path = host.directory / "rechain.yaml"
         self.state_dir = host.directory / "state"
@@ -41,7 +42,8 @@ class Daemon:
             except LabError:
                 return False
 
-        wait_for(answering, "rechain to start")
+        with self._host.calling_afterwards():
+            wait_for(answering, "rechain to start")
 
     def stop(self, how: signal.Signals = signal.SIGTERM) -> int | None:
         process, self.process = self.process, None

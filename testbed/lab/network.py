@@ -111,7 +111,7 @@ class Lab:
     def count_alerts(self) -> int:
         """The IDS's alerts so far. Counting empties its log, which a long flood would fill memory with."""
         with self._counting:
-            logs = product((self.instances[each].directory for each in self.processes), ("fast.log", "alert_fast.txt"))
+            logs = product((host.directory for host in self.instances.values()), ("fast.log", "alert_fast.txt"))
             for path in (directory / name for directory, name in logs):
                 if path.exists():
                     self._alerts += path.read_bytes().count(b"\n")

@@ -2,7 +2,8 @@
 
 import os
 import subprocess
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 from testbed import CONFIGS
 from testbed.lab.host import Host, Word
@@ -11,6 +12,7 @@ from testbed.waiting import wait_for
 
 BRIDGE = "s1"
 CONTROLLER = "tcp:127.0.0.1:6653"
+_NOBODY = "tcp:127.0.0.1:9"
 COLLECTOR = "127.0.0.1:6343"
 SAMPLING = 64
 
@@ -64,6 +66,13 @@ class Switch(Host):
         controller = f'connection_mode=out-of-band max_backoff=1000 target="{CONTROLLER}"'
         script = f"add-br {name} -- set bridge {name} {bridge} controller=@c -- --id=@c create controller {controller}"
         self.vsctl(*script.split())
+
+    @contextmanager
+    def calling_afterwards(self) -> Iterator[None]:
+        """Call the controller the moment that the block ends, and not some seconds later at the next retry."""
+        self.vsctl("set", "controller", BRIDGE, f'target="{_NOBODY}"')
+        yield
+        self.vsctl("set", "controller", BRIDGE, f'target="{CONTROLLER}"')
 
     def connect(self, number: int, name: str, host: Host, interface: str, mtu: int, bridge: str = BRIDGE) -> None:
         """Cable a new interface of the host to a new port of the switch."""

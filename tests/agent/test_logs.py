@@ -94,6 +94,24 @@ def test_a_storm_is_counted_whole_and_sampled_and_one_urgent_alert_in_it_is_foun
     assert 0 < len(sample) <= MAX_ALERTS
 
 
+def test_every_threads_file_is_sampled_and_a_noisy_connection_hides_no_other(tmp_path):
+    alerts, urgent = AlertLog([str(tmp_path / "*.log")], FAST), []
+    alerts.watch_for(["1:22"])
+    for tick in range(100):
+        append(tmp_path / "0.log", alert(11) * 4)
+        append(tmp_path / "1.log", alert(22) * 20 + alert(22, 100 + tick))
+        urgent += alerts.poll(100 + tick / 100)
+    assert len(urgent) == 101
+    assert max(alerts.take(1.0)[1], key=lambda rule: rule.rate_per_s).id == "1:22"
+
+
+def test_a_log_in_another_format_is_named(log):
+    alerts = AlertLog([str(log)], FAST)
+    append(log, b'{ "rule" : "1:1:1" }\n' * 50)
+    alerts.poll(next(clock))
+    assert "names its format" in alerts.problems[0]
+
+
 @pytest.mark.parametrize(
     "header",
     [
@@ -119,7 +137,7 @@ def test_a_perf_monitor_without_daq_counters_is_named(log):
     log.write_bytes(b"#timestamp,detection.alerts\n")
     monitor = PerfMonitor([str(log)])
     append(log, b"1,2\n")
-    with pytest.raises(RechainError, match="no daq counters"):
+    with pytest.raises(RechainError, match="no header with daq counters"):
         monitor.read(1)
 
 

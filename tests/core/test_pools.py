@@ -62,6 +62,24 @@ def test_an_instance_that_returns_gets_back_the_shares_that_it_had(given_weights
     assert len(moved(home(pool), back)) < len(given_weights), "only where rounding is a tie"
 
 
+@given(weights, st.integers(0, 2), st.data())
+def test_a_share_leaves_a_usable_instance_only_for_one_that_picks_up(given_weights, standbys, data):
+    pool = function("ids", *given_weights[1:], *[None] * standbys)
+    usable, held, pick_up = set(names(pool)), home(pool), data.draw(st.sets(st.sampled_from(names(pool))))
+    for name in data.draw(st.lists(st.sampled_from(names(pool)), max_size=10)):
+        usable ^= {name}
+        before, held = held, allot(pool, held, usable, pick_up) or held
+        assert all(was not in usable or now in pick_up for was, now in moved(before, held))
+
+
+def test_a_standby_keeps_the_place_that_it_took():
+    pool, held = function("ids", 1, 3, 3, None, None), ()
+    for absent in ((), ("ids1",), ("ids1", "ids3"), ("ids3",)):
+        usable = [name for name in names(pool) if name not in absent]
+        before, held = held, allot(pool, held, usable, usable)
+    assert set(moved(before, held)) == {("ids4", "ids1")}
+
+
 def test_a_standby_takes_exactly_the_lost_share_and_gives_it_back():
     pool = function("ids", 1, 3, None)
     assert "ids3" not in home(pool)

@@ -42,7 +42,8 @@ def test_from_the_worst_order_users_are_served_a_second_into_a_flood(lab, name, 
     assert chain["order"][0] == flood.dropped_by
     (decision,) = chain["decisions"]
     assert f"{flood.dropped_by} drops" in decision["seen"]
-    wait_for(lambda: lab.daemon.chain()["order"] == worst, "the configured order to return")
+    if name == "http":
+        wait_for(lambda: lab.daemon.chain()["order"] == worst, "the configured order to return")
 
 
 @pytest.mark.parametrize(

@@ -5,8 +5,6 @@ import struct
 import threading
 from contextlib import suppress
 
-import pytest
-
 from testbed.addresses import ATTACKERS
 from testbed.lab.network import Capacities
 from testbed.scenario import Phase, play
@@ -128,13 +126,13 @@ def test_on_a_switch_without_meters_signatures_still_work_and_the_api_says_so(la
     assert recording.served(4, 6) >= 0.9
 
 
-@pytest.mark.parametrize(("source", "counter"), [("127.0.0.9", "refused"), ("127.0.0.1", "malformed")])
-def test_a_strangers_or_a_broken_datagram_costs_a_counter(ready, source, counter):
-    name = f"rechain_sflow_{counter}_datagrams_total"
-    before = ready.daemon.metric(name)
-    with ready.switch.entered(), socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as sender:
-        sender.bind((source, 0))
-        for size in range(50):
-            sender.sendto(b"\x00\x00\x00\x05\x00\x00\x00\x01" + b"\xff" * size, ("127.0.0.1", 6343))
-    wait_for(lambda: ready.daemon.metric(name) == before + 50, "the datagrams to be counted")
+def test_a_strangers_or_a_broken_datagram_costs_a_counter(ready):
+    for source, counter in (("127.0.0.9", "refused"), ("127.0.0.1", "malformed")):
+        name = f"rechain_sflow_{counter}_datagrams_total"
+        wanted = ready.daemon.metric(name) + 50
+        with ready.switch.entered(), socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as sender:
+            sender.bind((source, 0))
+            for size in range(50):
+                sender.sendto(b"\x00\x00\x00\x05\x00\x00\x00\x01" + b"\xff" * size, ("127.0.0.1", 6343))
+        wait_for(lambda name=name, wanted=wanted: ready.daemon.metric(name) == wanted, "the datagrams to be counted")
     assert ready.daemon.chain()["ready"]

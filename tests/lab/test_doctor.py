@@ -73,7 +73,11 @@ def test_each_fault_of_a_host_is_named_with_its_remedy_with_no_daemon(lab):
     assert missing(on_host(lab.firewall), *wanted) == []
 
     lab.ddos.run("nft", "add rule bridge ddos forward ip protocol udp udp dport 69 drop")
-    assert ["no IPv6 twin" in line for line in on_host(lab.ddos)] == [True]
+    lab.ddos.run("nft", "add rule bridge ddos forward ether type ip6 udp dport 70 counter")
+    lab.ddos.run("nft", "add rule bridge ddos forward ip saddr 198.19.9.1-198.19.9.7 drop")
+    lab.ddos.run("iptables-restore", stdin="*filter\n:ssh -\n-A INPUT -j ssh\n-A ssh -p tcp -j DROP\nCOMMIT\n")
+    found = on_host(lab.ddos)
+    assert (len(found), missing(found, ("no IPv6 twin",), ("meta protocol",))) == (2, [])
 
     shipped = FILES / ("suricata.yaml" if lab.ids_kind == "suricata" else "snort.lua")
     (lab.ids.directory / shipped.name).write_text(shipped.read_text().replace("1522", "1514"))

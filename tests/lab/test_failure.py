@@ -54,6 +54,7 @@ def test_with_bypass_a_firewall_that_stops_filtering_or_loses_its_link_is_left_o
     lab.firewall.run("iptables", "-P", "FORWARD", "ACCEPT")
     wait_for_service(lab, "fw1", "bypass")
     lab.firewall.ip("link set outside down")
+    assert lab.daemon.request("PUT", "/api/v1/instances/fw1/drain?force=true").status_code == 409
     assert len(attacks_through(lab)) == 2
 
 

@@ -1,7 +1,6 @@
 from itertools import permutations
 from random import Random
 
-import pytest
 from scapy.layers.l2 import ARP
 
 from testbed.addresses import CLIENT_MAC
@@ -67,15 +66,15 @@ def test_every_sort_of_frame_visits_every_member_once_and_leaves_as_it_entered_i
                 assert sorted(seen[:12] + seen[16:] for seen in member.frames(MARK)) == sorted(frames)
 
 
-@pytest.mark.parametrize("order", [ORDERS[0], ORDERS[3], ORDERS[5]])
-def test_a_pinned_order_is_the_one_that_packets_take(ready, order):
-    ready.daemon.pin(order)
+def test_a_pinned_order_is_the_one_that_packets_take(ready):
     client, server = Tap(ready.client), Tap(ready.server)
-    flush(client, server)
-    members = {name: Tap(ready.hosts[name], "outside") for name in order}
-    client.send(*attacks())
-    flush(client, server)
-    assert [len(members[name].frames(ATTACK)) for name in order] == [6, 4, 2]
+    for order in ORDERS:
+        ready.daemon.pin(order)
+        flush(client, server)
+        members = {name: Tap(ready.hosts[name], "outside") for name in order}
+        client.send(*attacks())
+        flush(client, server)
+        assert [len(members[name].frames(ATTACK)) for name in order] == [6, 4, 2]
     assert server.frames(ATTACK) == []
 
 
