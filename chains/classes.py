@@ -137,7 +137,11 @@ class ClassBook:
                 self.keep([*self.classes, new] if len(self.classes) < self.chain.max_classes else self.classes)
         for each in self.classes:
             weigh_by_counts(each, observations, entering_pps, now_s)
-        self.keep(each for each in self.classes if seeking and (now_s - each.flooding_s < LAPSE_S or not each.counts))
+        self.keep(
+            each
+            for each in self.classes
+            if seeking and (now_s - each.flooding_s < LAPSE_S or (each.route and not each.counts))
+        )
         flooded = self.flooded(now_s)
         floods_pps = {name: seen.dropped_pps for name, seen in observations.items() if name not in flooded}
         passed_pps = min(seen.readings[Direction.INBOUND].passed_pps for seen in observations.values())

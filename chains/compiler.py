@@ -26,13 +26,13 @@ def compile_rules(topology: Topology, plan: Plan, switch: str) -> list[Rule]:
         rules += edge_rules(edge, lanes)
     for function in topology.functions_on(switch):
         for port in (port for instance in function.instances for port in instance.ports):
-            rules += _member_port_rules(port)
+            rules += member_port_rules(port)
     if any(chain.vlans for chain in chains):
         rules += _stacked_tag_test_rules()
     return rules
 
 
-def _member_port_rules(port: Port) -> Iterator[Rule]:
+def member_port_rules(port: Port) -> Iterator[Rule]:
     yield rule(Purpose.STRAY, Priority.FLOOR, {"in_port": port.id})
     # Both addresses on both ports: a member's answer to a probe, such as a TCP reset, must not leave the chain either.
     for mac in PROBE_MACS:

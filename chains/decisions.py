@@ -21,7 +21,7 @@ JUDGE_AFTER_S = 0.5
 _ABOUT_CLASSES = (Cause.SIGNATURE, Cause.SPLIT, Cause.SHED, Cause.RELEASE, Cause.LAPSE)
 
 
-@dataclass
+@dataclass(eq=False)
 class Decision:
     time_s: float
     cause: Cause
@@ -31,27 +31,46 @@ class Decision:
     loads_before_pps: Mapping[str, int]
     measured_gain: float | None = None
     loads_after_pps: Mapping[str, int] | None = None
+    actor: str | None = None
+    """Who asked for it. None for the planner."""
+    applied: bool = True
+    """False for what a chain that only observes would have done."""
 
 
 class Journal:
     def __init__(self) -> None:
         self.decisions: deque[Decision] = deque(maxlen=DECISIONS_KEPT)
         self.counts = dict.fromkeys(Cause, 0)
+        self._fresh: dict[Decision, None] = {}
 
     def add(self, decision: Decision) -> None:
         self.decisions.append(decision)
-        self.counts[decision.cause] += 1
+        self.counts[decision.cause] += decision.applied
+        self._fresh[decision] = None
+
+    def judge(self, decision: Decision, loads_pps: Mapping[str, int], gain: float | None) -> None:
+        decision.loads_after_pps, decision.measured_gain = loads_pps, gain
+        self._fresh[decision] = None
+
+    def take_fresh(self) -> list[Decision]:
+        """Those that were added or judged since the last time."""
+        fresh, self._fresh = self._fresh, {}
+        return list(fresh)
 
     def judge_classes(self, loads_pps: Mapping[str, int], costs: Mapping[str, Costs], now_s: float) -> None:
         """Changes to classes come in bunches, so each is credited with all that the busiest function gained."""
         for each in self.decisions:
-            if each.cause in _ABOUT_CLASSES and each.loads_after_pps is None and now_s - each.time_s >= JUDGE_AFTER_S:
+            if (
+                each.cause in _ABOUT_CLASSES
+                and each.applied
+                and each.loads_after_pps is None
+                and now_s - each.time_s >= JUDGE_AFTER_S
+            ):
                 before, after = (
                     {name: load * costs[name].pass_s for name, load in loads.items()}
                     for loads in (each.loads_before_pps, loads_pps)
                 )
-                each.loads_after_pps = loads_pps
-                each.measured_gain = None if each.expected_gain is None else relief(before, after)
+                self.judge(each, loads_pps, None if each.expected_gain is None else relief(before, after))
 
 
 def relief(before: Mapping[str, float], after: Mapping[str, float]) -> float:
@@ -60,8 +79,25 @@ def relief(before: Mapping[str, float], after: Mapping[str, float]) -> float:
     return max(before[name] - after[name] for name in before) / busiest if busiest else 0.0
 
 
-def order_change(order: Order) -> str:
-    return f"the order is now {', '.join(order)}"
+def effect(decision: Decision, capacities_pps: Mapping[str, float]) -> str:
+    """What it did to the function that it relieved most or, until that is measured, what it is expected to gain."""
+    before, after = decision.loads_before_pps, decision.loads_after_pps
+    if not decision.expected_gain:
+        return ""
+    if not after or before.keys() != after.keys():
+        return f"expected gain {decision.expected_gain:.0%}"
+    largest_pps = max([1.0, *before.values(), *capacities_pps.values()])
+    name = max(before, key=lambda name: (before[name] - after[name]) / capacities_pps.get(name, largest_pps))
+    if after[name] >= before[name]:
+        return "no function's load fell"
+    if name in capacities_pps:
+        was, now = (loads[name] / capacities_pps[name] for loads in (before, after))
+        return f"{name} load fell from {was:.0%} to {now:.0%}"
+    return f"{name} load fell from {before[name] / 1000:.1f} to {after[name] / 1000:.1f} kpps"
+
+
+def order_change(order: Order, *, applied: bool = True) -> str:
+    return f"the order {'is now' if applied else 'would be'} {', '.join(order)}"
 
 
 def estimate_seen(estimate: Estimate) -> str:

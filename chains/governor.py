@@ -23,11 +23,12 @@ LONGEST_CALM_S = 20.0
 
 
 class Governor:
-    def __init__(self, chain: Chain) -> None:
+    def __init__(self, chain: Chain, journal: Journal | None = None) -> None:
         self.chain = chain
         self.order = chain.functions
-        self.pinned = False
-        self.journal = Journal()
+        self.pinned = self.observing = False
+        self.journal = journal or Journal()
+        self._advised: set[str] = set()
         self._last: Decision | None = None
         self._previous = self.order
         self._estimate: Estimate | None = None
@@ -39,19 +40,25 @@ class Governor:
 
     def resume(self, order: Order, now_s: float) -> None:
         """Carry on with the order that the switch holds, as if the flood that led to it had just been seen."""
-        if not self.pinned:
+        if not self.pinned and not self.observing:
             self.order, self._flooded_s = order, now_s
 
-    def pin(self, order: Order, now_s: float) -> None:
+    def pin(self, order: Order, now_s: float, seen: str = "it was pinned", actor: str | None = None) -> None:
         self.pinned = True
         if order != self.order:
-            self._change(Proposal(order, Cause.PIN), "an operator pinned the order", now_s)
+            self._change(Proposal(order, Cause.PIN), seen, now_s, actor)
 
-    def unpin(self, now_s: float) -> None:
+    def unpin(self, now_s: float, seen: str = "the pin was removed", actor: str | None = None) -> None:
         """Under a flood the planner takes over from the pinned order; otherwise the configured one returns now."""
         self.pinned, self._misses = False, 0
-        if self.order != self.chain.functions and not (self._estimate and self._estimate.flooded):
-            self._change(Proposal(self.chain.functions, Cause.CALM), "an operator removed the pin", now_s)
+        if self.order != self.chain.functions and (self.observing or not (self._estimate and self._estimate.flooded)):
+            self._change(Proposal(self.chain.functions, Cause.CALM), seen, now_s, actor)
+
+    def observe(self, observing: bool, now_s: float, actor: str) -> None:
+        self.observing = observing
+        self._advised.clear()
+        if observing and not self.pinned:
+            self.unpin(now_s, "the chain only observes", actor)
 
     def consider(self, estimate: Estimate, now_s: float) -> None:
         """Take in an estimate made wholly under the present order."""
@@ -70,7 +77,9 @@ class Governor:
         confirm_s = CONFIRM_OVERLOADED_S if estimate.overloaded else CONFIRM_S
         if now_s - self._standing[1] >= (CONFIRM_TRIAL_S if proposal.cause is Cause.TRIAL else confirm_s):
             self._judge(estimate)
-            if now_s - changed_s >= self._wait_s():
+            if self.observing:
+                self._advise(proposal, estimate, now_s)
+            elif now_s - changed_s >= self._wait_s():
                 self._change(proposal, estimate_seen(estimate), now_s)
 
     def _remember(self, estimate: Estimate, now_s: float) -> None:
@@ -78,6 +87,7 @@ class Governor:
             self._flooded_s = now_s
         elif now_s - self._flooded_s >= CALM_S:
             self._seen_ahead.clear()
+            self._advised.clear()
             self._misses = 0
         self._seen_ahead.update(
             pair for pair in combinations(self.order, 2) if estimate.demands[pair[1]].floods_pps[Direction.INBOUND]
@@ -98,20 +108,31 @@ class Governor:
         last = self._last
         if last is None or last.loads_after_pps is not None:
             return
-        last.loads_after_pps = loads_pps(estimate)
+        gain = None
         if estimate.flooded:
             gain = forecast(estimate, self.order).gain_over(forecast(estimate, self._previous), last.cause)
-            last.measured_gain = gain
             if last.expected_gain is not None:
                 self._misses = 0 if gain > TIE else self._misses + 1
+        self.journal.judge(last, loads_pps(estimate), gain)
 
-    def _change(self, proposal: Proposal, seen: str, now_s: float) -> None:
+    def _advise(self, proposal: Proposal, estimate: Estimate, now_s: float) -> None:
+        """Say once in an attack that a function should lead."""
+        if proposal.order[0] not in self._advised:
+            self._advised.add(proposal.order[0])
+            change, seen = order_change(proposal.order, applied=False), estimate_seen(estimate)
+            self.journal.add(
+                Decision(now_s, proposal.cause, change, seen, proposal.gain, loads_pps(estimate), applied=False)
+            )
+
+    def _change(self, proposal: Proposal, seen: str, now_s: float, actor: str | None = None) -> None:
         if self._last and self._last.cause is Cause.CALM and proposal.gain is not None:
             came_back = proposal.order == self._previous and now_s - self._last.time_s < LONGEST_CALM_S
             self._calm_needed_s = min(LONGEST_CALM_S, 2 * self._calm_needed_s) if came_back else CALM_S
         if proposal.cause is Cause.TRIAL:
             self._seen_ahead.update(combinations(proposal.order, 2))
         change = order_change(proposal.order)
-        self._last = Decision(now_s, proposal.cause, change, seen, proposal.gain, loads_pps(self._estimate))
+        self._last = Decision(
+            now_s, proposal.cause, change, seen, proposal.gain, loads_pps(self._estimate), actor=actor
+        )
         self.journal.add(self._last)
         self._previous, self.order, self._standing = self.order, proposal.order, None

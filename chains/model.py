@@ -28,6 +28,12 @@ class OnFailure(StrEnum):
     BYPASS = "bypass"
 
 
+class Mode(StrEnum):
+    ADAPTIVE = "adaptive"
+    OBSERVE = "observe"
+    """Plan and explain, and change no order."""
+
+
 class Port(NamedTuple):
     switch: str
     id: PortId
@@ -121,6 +127,7 @@ class Chain(Span):
     shed: bool = True
     max_classes: int = 32
     max_class_rules: int = 256
+    mode: Mode = Mode.ADAPTIVE
 
     @property
     def arrivals(self) -> tuple[Vlan | None, ...]:

@@ -123,22 +123,27 @@ class Signature(NamedTuple):
 
     def __str__(self) -> str:
         headers, kind = self.headers, self.fixed(KIND)
-        words = [f"ipv{self.version}"]
-        if headers.protocol is not None:
-            words.append(_PROTOCOL_NAMES.get(headers.protocol, f"protocol {headers.protocol}"))
-        if self.fragment:
-            words.append("fragments")
+        marks = ["fragments"] if self.fragment else []
         if kind is not None and headers.protocol == TCP:
-            words.append("+".join(name for name, bit in TCP_FLAGS.items() if kind & bit) or "no flags")
+            marks.append("+".join(name for name, bit in TCP_FLAGS.items() if kind & bit) or "no flags")
         elif kind is not None:
-            words.append(f"type {kind}")
-        for word, prefix, port in (("from", headers.src, headers.src_port), ("to", headers.dst, headers.dst_port)):
-            if prefix or port is not None:
-                words += [word, *([str(prefix)] if prefix else []), *([] if port is None else [f"port {port}"])]
-        return " ".join(words)
+            marks.append(f"type {kind}")
+        return f"ipv{self.version} {headers_words(headers, *marks)}".rstrip()
 
     def _prefix(self, field: Field) -> Prefix | None:
         length, address = field.of(self.mask).bit_count(), field.of(self.value)
         if not length:
             return None
         return IPv6Network((address, length)) if self.version == 6 else IPv4Network((address >> IPV4_SHIFT, length))
+
+
+def headers_words(headers: Headers, *marks: str) -> str:
+    """`marks` go behind the protocol."""
+    protocol = (
+        [] if headers.protocol is None else [_PROTOCOL_NAMES.get(headers.protocol, f"protocol {headers.protocol}")]
+    )
+    words = [*protocol, *marks]
+    for word, prefix, port in (("from", headers.src, headers.src_port), ("to", headers.dst, headers.dst_port)):
+        if prefix or port is not None:
+            words += [word, *([str(prefix)] if prefix else []), *([] if port is None else [f"port {port}"])]
+    return " ".join(words)

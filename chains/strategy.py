@@ -1,6 +1,6 @@
 """Plan all of one switch's chains, in rising strength: order, signatures, split, shed."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from math import inf
 from statistics import median
@@ -12,14 +12,14 @@ from chains.decisions import Decision, class_change, class_seen, relief
 from chains.estimate import Demand, Estimate, Observation, estimate
 from chains.gauge import FLOOD_MIN_PPS, Window
 from chains.governor import Governor
-from chains.model import Chain, Direction, Topology
+from chains.model import Chain, Direction, Order, Topology
 from chains.orders import permitted_orders
 from chains.plan import ClassPlan
 from chains.planner import Cause
 from chains.routing import Mixed, droppers, rerouted, soonest, split
 from chains.shedder import Shedder
 from chains.shedding import Strain
-from chains.streams import Route, Stream, reach, total_work, whole
+from chains.streams import Route, Stream, reach, route_words, total_work, whole
 from chains.weighing import Class
 
 # A split is reconsidered no sooner than its effect can be measured.
@@ -45,17 +45,32 @@ class Entering(NamedTuple):
 
 class Strategy:
     def __init__(self, topology: Topology, governors: Mapping[str, Governor], *, has_meters: bool) -> None:
-        self._governors, self.has_meters = governors, has_meters
-        self.books = {name: ClassBook(each.chain, topology.allowlist) for name, each in governors.items()}
+        self.has_meters = has_meters
+        self.books: dict[str, ClassBook] = {}
         self.held_fragments: Collection[str] = ()
         """The chains whose fragments keep to the configured order."""
-        self._estimates: dict[str, Estimate] = {}
         self._split_s = -inf
         self._shedder = Shedder()
         self._observations: Mapping[str, Observation] = {}
+        self._allowlist = topology.allowlist
+        self._estimates: dict[str, Estimate] = {}
+        self.configure(topology, governors)
+
+    def configure(self, topology: Topology, governors: Mapping[str, Governor]) -> None:
+        """A chain that has not changed keeps its classes, so a reload in the middle of an attack costs it nothing."""
+        kept = {
+            name: book for name, book in self.books.items() if name in governors and governors[name].chain == book.chain
+        }
+        kept = kept if topology.allowlist == self._allowlist else {}
+        self._governors, self._allowlist = governors, topology.allowlist
+        self.books = {
+            name: kept.get(name) or ClassBook(each.chain, topology.allowlist) for name, each in governors.items()
+        }
+        self._estimates = {name: each for name, each in self._estimates.items() if name in kept}
 
     def class_plans(self, name: str) -> tuple[ClassPlan, ...]:
-        classes = () if self._governors[name].pinned else self.books[name].classes
+        governor = self._governors[name]
+        classes = () if governor.pinned or governor.observing else self.books[name].classes
         return tuple(each.plan for each in classes if each.route)
 
     def step(
@@ -132,7 +147,9 @@ class Strategy:
             for each in book.classes:
                 held = each.signature.fragment and name in self.held_fragments
                 orders = (book.chain.functions,) if held else permitted_orders(book.chain, droppers(each.drops))
-                if each.dropper and (route := whole(soonest(orders, each.dropper))) != each.route:
+                if self._governors[name].observing:
+                    self._advise(book, each, orders, now_s)
+                elif each.dropper and (route := whole(soonest(orders, each.dropper))) != each.route:
                     each.route, each.routed_s = route, now_s
                 elif not each.dropper and droppers(each.drops) and each.steady_pps >= FLOOD_MIN_PPS:
                     mixed[each] = Mixed(each.stream(self._governors[name].order), orders, each.split_by is not None)
@@ -166,6 +183,27 @@ class Strategy:
             for each, route in zip(mixed, routes, strict=True):
                 if route != each.route:
                     each.route, each.routed_s = route, now_s
+
+    def _advise(self, book: ClassBook, each: Class, orders: Sequence[Order], now_s: float) -> None:
+        each.route, each.limit_pps = (), None
+        if not each.advised and droppers(each.drops) and each.steady_pps >= FLOOD_MIN_PPS:
+            each.advised = True
+            change = (
+                f"would go {route_words(whole(soonest(orders, each.dropper)))}" if each.dropper else "could be split"
+            )
+            change += ", and could be shed" if self.has_meters and book.sheddable(each) else ""
+            loads_pps = {name: round(self._observations[name].offered_pps) for name in book.chain.functions}
+            self._governors[book.chain.name].journal.add(
+                Decision(
+                    now_s,
+                    Cause.SIGNATURE,
+                    f"{each.signature} {change}",
+                    class_seen(each),
+                    None,
+                    loads_pps,
+                    applied=False,
+                )
+            )
 
     def _shed(self, costs: Mapping[str, Costs], now_s: float) -> None:
         floods = {}
@@ -203,7 +241,7 @@ class Strategy:
         governor.journal.judge_classes(loads_pps, costs, now_s)
         for each in dict.fromkeys([*before, *book.classes]):
             was = before.get(each, ((), None))
-            if not (change := class_change(each, *was, lapsed=each not in book.classes)):
+            if not (change := class_change(each, *was, lapsed=each not in book.classes or governor.observing)):
                 continue
             others = self._streams([each])
             old = Stream(min(each.steady_pps, was[1] or inf), was[0] or whole(governor.order), each.drops)

@@ -1,7 +1,6 @@
 """The blocks in force. One that comes from an alert covers that connection alone, because a source can be forged."""
 
 import asyncio
-import logging
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -11,13 +10,13 @@ from hashlib import blake2s
 from chains.blocks import Block
 from chains.headers import facing
 from chains.model import Direction, Function, Headers, Topology
+from chains.signature import headers_words
 from orchestrator.config.schema import MAX_BLOCKS
 from orchestrator.errors import RechainError, Refused
 from orchestrator.frames import PROBE_HOSTS
+from orchestrator.history import History
 from orchestrator.report import Alert
 from orchestrator.store import Store
-
-log = logging.getLogger(__name__)
 
 OUTCOMES = ("blocked", "allowlisted", "over_budget", "no_connection")
 
@@ -26,8 +25,8 @@ REVIEW_S = 300.0
 
 
 class Blocks:
-    def __init__(self, topology: Topology, store: Store, on_change: Callable[[], None]) -> None:
-        self._topology, self._store, self._on_change = topology, store, on_change
+    def __init__(self, topology: Topology, store: Store, history: History, on_change: Callable[[], None]) -> None:
+        self.topology, self._store, self._history, self._on_change = topology, store, history, on_change
         self._loop = asyncio.get_running_loop()
         self._blocks = {block.id: block for block in store.blocks()}
         self._timer: asyncio.TimerHandle | None = None
@@ -56,7 +55,7 @@ class Blocks:
     def respond(self, function: Function, instance: str, alerts: Iterable[Alert]) -> None:
         if (response := function.response) is None:
             return
-        chains = tuple(chain.name for chain in self._topology.chains_through(function.name))
+        chains = tuple(chain.name for chain in self.topology.chains_through(function.name))
         room = response.budget - sum(each.function == function.name for each in self)
         new: list[Block] = []
         for alert in (each for each in alerts if each.rule in response.rules and each.src not in PROBE_HOSTS):
@@ -78,11 +77,12 @@ class Blocks:
         src, dst = headers.src, headers.dst
         if not (src and dst and headers.src_port and headers.dst_port and src.num_addresses == dst.num_addresses == 1):
             return "no_connection"
-        allowed = any(each.network_address in prefix for each in (src, dst) for prefix in self._topology.allowlist)
+        allowed = any(each.network_address in prefix for each in (src, dst) for prefix in self.topology.allowlist)
         return "allowlisted" if allowed else None
 
     def _keep(self, blocks: Sequence[Block]) -> None:
-        log.info("%s: %d more blocked, such as %s", blocks[0].cause, len(blocks), blocks[0].id)
+        more = f" and {len(blocks) - 1} more connections are" if len(blocks) > 1 else " is"
+        self._history.note("block", f"{headers_words(blocks[0].headers)}{more} blocked", blocks[0].cause)
         with suppress(RechainError):  # It is in force even if it would not outlast a restart.
             for block in (each for each in blocks if each.id in self._blocks):
                 self._store.add_block(block)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from math import inf
+from typing import NamedTuple
 
 from chains.admission import Admission, Fault, State
 from chains.capacity import Capacity
@@ -10,7 +11,7 @@ from chains.estimate import Observation, observe
 from chains.gauge import COUNTER_SLACK, FLOOD_MIN_PPS, Beat, Gauge, Reading, Upstream, Window
 from chains.headers import PROTOCOLS
 from chains.labels import Labels
-from chains.model import Chain, Direction, Function, Instance
+from chains.model import Chain, Direction, Function, Headers, Instance, MustDrop, Port
 from chains.pulse import Pulse
 from orchestrator.causes import explain
 from orchestrator.ports import Ports
@@ -32,6 +33,26 @@ BEFORE_S = 0.5
 QUIET_S = 0.1
 
 
+class Demands(NamedTuple):
+    """All that admission's verdict on a member rests on."""
+
+    ports: tuple[Port, Port]
+    kind: str
+    must_drop: MustDrop | None
+    runs: list[tuple[range, int]]
+    """VLAN ids, each run with its MTU."""
+    services: list[Headers]
+
+
+def demands(function: Function, instance: Instance, users: Sequence[tuple[Chain, Labels]]) -> Demands:
+    runs = [(labels.vlan_ids(arrival), chain.mtu) for chain, labels in users for arrival in chain.arrivals]
+    matched = [
+        each for chain, _ in users for each in chain.match if each.protocol == PROTOCOLS["tcp"] and each.dst_port
+    ]
+    services = [function.must_pass] if function.must_pass else [*matched[:2], *USUAL_SERVICES]
+    return Demands(instance.ports, function.kind, function.must_drop, runs, services)
+
+
 class Member:
     def __init__(
         self,
@@ -44,7 +65,8 @@ class Member:
         trusted: bool,
     ) -> None:
         self.function, self.instance, self._ports = function, instance, ports
-        runs = [(labels.vlan_ids(arrival), chain.mtu) for chain, labels in users for arrival in chain.arrivals]
+        self.demands = demands(function, instance, users)
+        runs = self.demands.runs
         mtus = {vlan_id: mtu for vlan_ids, mtu in runs for vlan_id in vlan_ids}
         self.mtu = max(mtus.values())
         self._gauges = {
@@ -52,14 +74,14 @@ class Member:
         }
         self.admission, self.pulse = Admission(mtus, trusted=trusted), Pulse()
         self.prober = Prober(self.admission, function.must_drop, mtus, self._send, self._beat_returned)
-        matched = [each for chain, _ in users for each in chain.match if each.protocol == PROTOCOLS["tcp"]]
-        services = [*[each for each in matched if each.dst_port][:2], *USUAL_SERVICES]
         longest = max((vlan_ids for vlan_ids, _ in runs), key=len)
-        self.tracker = Tracker([function.must_pass] if function.must_pass else services, function, longest, self._send)
+        self.tracker = Tracker(self.demands.services, function, longest, self._send)
         self._needs_tracking_proof = self.admission.awaited = len(longest) > 1
         self.observation = Observation(dict.fromkeys(Direction, Reading()), capacity)
         self._pressed_s = dict.fromkeys(Direction, -inf)
         self._coping = True
+        self.reported: object = State.PROBING, None, None
+        """The last state that was recorded."""
 
     @property
     def cause(self) -> str | None:

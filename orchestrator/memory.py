@@ -1,24 +1,53 @@
 """All that outlasts a switch's connection: what was learned, what operators asked for, what agents said."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from chains.capacity import Capacity
 from chains.governor import Governor
+from chains.labels import Labels
+from chains.plan import Plan
 from chains.pools import Holders
 from orchestrator.blocks import Blocks
+from orchestrator.errors import RechainError
+from orchestrator.history import History
+from orchestrator.store import Fact, Store
 from orchestrator.witness import Witness
 
 
 @dataclass
 class Memory:
-    governors: Mapping[str, Governor]
+    store: Store
+    history: History
     blocks: Blocks
-    drained: set[str]
+    governors: Mapping[str, Governor] = field(default_factory=dict)
+    pins_end_s: dict[str, float] = field(default_factory=dict)
+    """By chain, since the epoch, for the pins that have a lifetime."""
     forced: set[str] = field(default_factory=set)
-    """Instances that an operator has told to take their share, whatever that does to connections."""
+    """Instances that are to take their share, whatever that does to connections."""
+    dealt: set[str] = field(default_factory=set)
+    """The functions that have served under this daemon."""
     witnesses: dict[str, Witness] = field(default_factory=dict)
-    holders: dict[str, Holders] = field(default_factory=dict)
-    """By function, the last that were in force."""
     capacities: dict[tuple[str, str | None], Capacity] = field(default_factory=dict)
     """By function and instance; with no instance, the whole pool's."""
+
+    def __post_init__(self) -> None:
+        self.drained = self.store.drains()
+        self.labels = {name: Labels(*each) for name, each in self.store.facts("labels").items()}
+        self.holders: dict[str, Holders] = {name: tuple(each) for name, each in self.store.facts("holders").items()}
+        """By function, the last that were in force."""
+        self._kept: dict[tuple[Fact, str], object] = {}
+
+    def keep(self, plan: Plan) -> None:
+        """Labels and holders depend on what went before. Kept, they give an emptied switch the same rules again."""
+        self.labels |= {name: each.labels for name, each in plan.chains.items()}
+        facts: dict[tuple[Fact, str], object] = {
+            **{("labels", name): (each.labels.tag, each.labels.slots) for name, each in plan.chains.items()},
+            **{("holders", name): each.holders for name, each in plan.pools.items() if each.holders},
+        }
+        for key, value in facts.items():
+            if self._kept.get(key) != value:
+                with suppress(RechainError):  # Steering goes on whatever the disk does.
+                    self.store.set_fact(*key, value)
+                    self._kept[key] = value

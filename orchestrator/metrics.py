@@ -1,20 +1,30 @@
 """Prometheus metrics, read from one snapshot. Labels come from the config alone, so no attack can add a series."""
 
 from collections.abc import Callable, Iterator
+from importlib.metadata import version
+from itertools import product
 
 from prometheus_client import CollectorRegistry, ProcessCollector
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, InfoMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from chains.admission import State
+from chains.headers import PROTOCOLS
 from chains.plan import Service
+from chains.rules import DROP_PURPOSES
 from orchestrator.report import Summary
 from orchestrator.sflow.collector import SFLOW_COUNTS
 from orchestrator.status import ChainStatus, MemberStatus, Status
 
+_VERSION = version("rechain")
+_PROTOCOLS: dict[int | None, str] = {
+    PROTOCOLS[name]: name.removesuffix("v6") for name in ("tcp", "udp", "icmp", "icmpv6")
+}
+
 _CHAIN_GAUGES: dict[str, tuple[str, Callable[[ChainStatus], float]]] = {
     "ready": ("Whether the chain is installed and all of its members are admitted.", lambda chain: chain.ready),
     "pinned": ("Whether an operator has pinned the order.", lambda chain: chain.mode == "pinned"),
+    "observing": ("Whether the chain only observes.", lambda chain: chain.mode == "observe"),
     "classes": ("Classes with an order of their own.", lambda chain: len(chain.classes)),
     "shed_packets_per_second": (
         "Packets dropped by meters.",
@@ -62,6 +72,9 @@ class StatusCollector(Collector):
                 if (value := read(member)) is not None:
                     family.add_metric([member.function, member.name], value)
             yield family
+        yield from _functions(status)
+        yield from _classes(status)
+        yield from _daemon(status)
         yield from _agents(status)
         yield from _blocks(status)
         yield from _switches(status)
@@ -85,6 +98,51 @@ def _chains(status: Status) -> Iterator[Metric]:
         for cause, changes in chain.changes.items():
             decisions.add_metric([chain.name, cause], changes)
     yield from (positions, decisions)
+
+
+def _functions(status: Status) -> Iterator[Metric]:
+    family = GaugeMetricFamily(
+        "rechain_function_service", "What happens to its traffic.", labels=["function", "service"]
+    )
+    for function, service in product(status.functions.values(), Service):
+        if function.service:
+            family.add_metric([function.name, service], function.service is service)
+    yield family
+
+
+def _classes(status: Status) -> Iterator[Metric]:
+    """Summed by first function and protocol. A series for each signature would let an attacker make them."""
+    labels = ["chain", "function", "protocol"]
+    rates = GaugeMetricFamily("rechain_class_packets_per_second", "Floods with an order of their own.", labels=labels)
+    shed = GaugeMetricFamily("rechain_class_shed_packets_per_second", "The part that meters drop.", labels=labels)
+    for chain in status.chains.values():
+        for function, protocol in product(chain.configured_order, dict.fromkeys([*_PROTOCOLS.values(), "other"])):
+            own = [
+                each
+                for each in chain.classes
+                if (each.order[0], _PROTOCOLS.get(each.protocol, "other")) == (function, protocol)
+            ]
+            rates.add_metric([chain.name, function, protocol], sum(each.rate_pps or 0 for each in own))
+            shed.add_metric([chain.name, function, protocol], sum(each.shed_pps for each in own))
+    yield from (rates, shed)
+
+
+def _daemon(status: Status) -> Iterator[Metric]:
+    daemon, reloads = (
+        status.daemon,
+        CounterMetricFamily("rechain_reloads", "Reloads of the config.", labels=["outcome"]),
+    )
+    for outcome, count in daemon.reloads.items():
+        reloads.add_metric([outcome], count)
+    yield reloads
+    yield GaugeMetricFamily(
+        "rechain_last_reload_successful", "0 if it was refused.", value=daemon.reload_problem is None
+    )
+    yield GaugeMetricFamily(
+        "rechain_loop_lag_seconds", "The control loop's worst delay in 15 s.", value=daemon.loop_lag_s
+    )
+    yield CounterMetricFamily("rechain_lost_records", "Decisions that could not be stored.", value=daemon.lost_records)
+    yield InfoMetricFamily("rechain_build", "The running version.", value={"version": _VERSION})
 
 
 def _agents(status: Status) -> Iterator[Metric]:
@@ -120,8 +178,10 @@ def _switches(status: Status) -> Iterator[Metric]:
         connected.add_metric([name], switch.connected)
         rules.add_metric([name], switch.rules)
         sent.add_metric([name], switch.rules_sent)
-        for (port, cause), frames in switch.dropped.items():
-            dropped.add_metric([name, port, cause], frames)
+        for port, purpose in product(switch.ports, DROP_PURPOSES):
+            if port.used_as:
+                cause = purpose.name.lower()
+                dropped.add_metric([name, port.used_as.partition(":")[2], cause], port.dropped.get(cause, 0))
     yield from (connected, rules, sent, dropped)
 
 

@@ -11,13 +11,11 @@ from chains.estimate import Observation, Told, observe, pooled
 from chains.gauge import Reading, Upstream, Window
 from chains.model import Direction, Function, OnFailure
 from chains.plan import PoolPlan, Service
-from chains.pools import SHARES, allot, home
+from chains.pools import SHARES, allot
 from orchestrator.causes import why_not_moved_onto
 from orchestrator.member import Member
 from orchestrator.memory import Memory
 from orchestrator.ports import Ports
-
-log = logging.getLogger(__name__)
 
 _OUTCOMES = {
     Service.SERVE: "gets no traffic",
@@ -27,18 +25,27 @@ _OUTCOMES = {
 
 
 class Pool:
-    def __init__(self, function: Function, members: Mapping[str, Member], ports: Ports, memory: Memory) -> None:
+    def __init__(
+        self,
+        function: Function,
+        members: Mapping[str, Member],
+        ports: Ports,
+        memory: Memory,
+        former: "Pool | None" = None,
+    ) -> None:
         self.function, self.members, self._ports, self._memory = function, members, ports, memory
         capacity = memory.capacities.get((function.name, None), Capacity())
         self.observation = Observation(dict.fromkeys(Direction, Reading()), capacity)
-        self.plan = PoolPlan(Service.BLOCK)
+        self.plan: PoolPlan = former.plan if former else PoolPlan(Service.BLOCK)
         self.shares: Counter[str] = Counter()
         self._opened = any(member.admission.trusted for member in members.values())
         self._standing: object = None
-        for own, holder in zip(home(function), memory.holders.get(function.name, ()), strict=False):
-            if own != holder and members[own].admission.trusted:
-                members[own].tracker.lost_traffic()  # Or it may have, under an earlier daemon.
-        self._reported: dict[str, object] = dict.fromkeys(members, (State.PROBING, None, None))
+
+    def take_charge(self) -> None:
+        """Its members may have been another config's."""
+        self._standing = None
+        for instance in self.function.instances:
+            self.members[instance.name].function, self.members[instance.name].instance = self.function, instance
 
     @property
     def usable(self) -> list[str]:
@@ -67,14 +74,16 @@ class Pool:
         pick_up = [each for each in usable if self.members[each].tracker.takes_live_traffic or each in memory.forced]
         dead = bool(wanted) and all(member.admission.dead for member in wanted)
         trusted = frozenset(each for each, member in self.members.items() if member.admission.trusted)
-        memory.forced.difference_update(usable)
+        memory.forced.difference_update(self.members if self._opened and name not in memory.dealt else usable)
         if (standing := (usable, pick_up, dead, trusted)) == self._standing:
             return self.plan
         self._standing, held = standing, memory.holders.get(name, ())
         if holders := allot(self.function, held, usable, pick_up):
             memory.holders[name] = holders
+            memory.dealt.add(name)
             self._rescale(Counter(held), Counter(holders))
-        for loser in {was for was, now in zip(self.plan.holders, holders or [""] * SHARES, strict=False) if was != now}:
+        moves = zip(self.plan.holders, holders or [""] * SHARES, strict=False)
+        for loser in {was for was, now in moves if was != now and was in self.members}:
             self.members[loser].tracker.lost_traffic()
         bypass = dead and self.function.on_failure is OnFailure.BYPASS
         self.shares = Counter(holders)
@@ -132,19 +141,20 @@ class Pool:
         return Told(min(limits_pps, default=None), sum(each.verdict_pps for each in told.values()))
 
     def report(self) -> bool:
-        """Log each instance's change of state, and tell whether there was one."""
+        """Record each instance's change of state, and tell whether there was one."""
         changed = False
         for name, member in self.members.items():
             state = member.admission.state
             now = state, member.admission.finding, self.plan.service if state is State.FAILED else None
-            if now == self._reported[name]:
+            if now == member.reported:
                 continue
-            self._reported[name], changed = now, True
+            member.reported, changed = now, True
+            who, history = f"{name} ({self.function.name})", self._memory.history
             if state is State.FAILED:
                 level = logging.INFO if name in self._memory.drained else logging.ERROR
-                log.log(level, "%s (%s) %s: %s", name, self.function.name, _OUTCOMES[self.plan.service], member.cause)
+                history.note("instance", f"{who} {_OUTCOMES[self.plan.service]}", member.cause or "", level=level)
             else:
-                log.info("%s (%s) is admitted", name, self.function.name)
+                history.note("instance", f"{who} is admitted")
         return changed
 
     def change_since(self, before: PoolPlan) -> tuple[str, str] | None:
@@ -157,4 +167,5 @@ class Pool:
         gone = [each for each in self.members if not self.shares[each] and (had[each] or not self.shares)]
         facts = [f"{each}: {self.cause(each)}" for each in gone]
         facts = facts or [f"{each} can take traffic" for each, count in self.shares.items() if count > had[each]]
+        facts += [f"{each} has left the config" for each in had if each not in self.members]
         return change.get(self.plan.service, f"{name} is closed"), "; ".join(facts)

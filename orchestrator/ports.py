@@ -1,7 +1,7 @@
 """The configured ports of one connected switch: their numbers, their state, and the traffic through each."""
 
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 
 from chains.admission import Fault, Finding
 from chains.counters import Series
@@ -11,9 +11,9 @@ from orchestrator.openflow.switch import PortCounts, Switch
 
 class Ports:
     def __init__(self, configured: Sequence[Port], switch: Switch) -> None:
-        self._configured, self._switch = configured, switch
-        self.received = {port: Series() for port in configured}
-        self.sent = {port: Series() for port in configured}
+        self.configured, self._switch = configured, switch
+        self.received: defaultdict[Port, Series] = defaultdict(Series)
+        self.sent: defaultdict[Port, Series] = defaultdict(Series)
         self.probes_received: Counter[Port] = Counter()
         self.stirring: set[Port] = set()
         """The ports on which anything but probes arrived between the last two readings."""
@@ -24,13 +24,21 @@ class Ports:
         self.findings: dict[Port, Finding] = {}
         self.refresh()
 
+    def configure(self, ports: Iterable[Port]) -> None:
+        self.configured = list(dict.fromkeys(ports))
+        self._last = {port: counts for port, counts in self._last.items() if port in self.configured}
+        self.refresh()
+
+    def number_of(self, port: Port) -> int | None:
+        return port.id if isinstance(port.id, int) else self._by_name.get(port.id)
+
     def refresh(self) -> None:
         present = self._switch.ports
-        by_name = {state.name: number for number, state in present.items()}
+        self._by_name = {state.name: number for number, state in present.items()}
         claims: dict[int, list[Port]] = {}
         self.findings = {}
-        for port in self._configured:
-            number = port.id if isinstance(port.id, int) else by_name.get(port.id)
+        for port in self.configured:
+            number = self.number_of(port)
             if number is not None:
                 claims.setdefault(number, []).append(port)
             if number is None or number not in present:

@@ -28,8 +28,8 @@ AUDIT_RULE_S = 0.0004
 
 class _Table(NamedTuple):
     steering: list[Rule]
-    blocks: list[Rule]
-    """Kept apart, so that a block is quick to add however large the steering is."""
+    passing: list[Rule]
+    """Blocks and the like, kept apart so that they are quick to change however large the steering is."""
 
 
 class Reconciler:
@@ -62,10 +62,10 @@ class Reconciler:
         """Whether the rules that catch probes are known to be in the switch."""
         return self._probe_rules <= self._installed.keys()
 
-    def want(self, steering: list[Rule], blocks: list[Rule], ports: Collection[int]) -> None:
+    def want(self, steering: list[Rule], passing: list[Rule], ports: Collection[int]) -> None:
         if steering is not self._desired.steering:
             self._probe_rules = {rule for rule in steering if rule.purpose == Purpose.PROBE}
-        self._desired, self._ports = _Table(steering, blocks), ports
+        self._desired, self._ports = _Table(steering, passing), ports
         self._changed.set()
 
     def wake(self) -> None:
@@ -131,8 +131,8 @@ class Reconciler:
     async def _apply(self, desired: _Table) -> None:
         held: Collection[Rule] = self._installed
         if self._applied and self._applied.steering is desired.steering:
-            held = self._applied.blocks if not self.settled else ()
-            steps = difference(held, desired.blocks if not self.settled else (), self._ports)
+            held = self._applied.passing if not self.settled else ()
+            steps = difference(held, desired.passing if not self.settled else (), self._ports)
         else:
             steps = difference(held, chain(*desired), self._ports)
         # A rule may name a meter only while it exists, and deleting a meter deletes the rules that name it.

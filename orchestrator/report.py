@@ -15,7 +15,7 @@ MAX_NOTES = 32
 MAX_PROCESSES = 64
 MAX_TEXT = 300
 
-# An agent needs 25 a second at most.
+# An agent needs 15 a second at most.
 MAX_REPORTS_PER_S = 50
 
 

@@ -3,7 +3,8 @@
 import asyncio
 import random
 from collections import Counter, deque
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Sequence
+from itertools import product
 from math import inf
 
 from chains.admission import ROUND_S, Fault
@@ -11,16 +12,17 @@ from chains.attribution import Stop, portions, sole_feeders
 from chains.counters import Series
 from chains.counting import add_count
 from chains.gauge import Upstream, Window
-from chains.labels import Labels, Tag
-from chains.model import Direction, Port, Topology
+from chains.labels import Tag
+from chains.model import Direction, Port
 from chains.plan import Plan, Service
 from chains.rules import CONTROLLER, Purpose
 from chains.steering import class_owner
 from chains.strategy import Entering, Strategy
 from chains.weighing import Count
 from orchestrator import frames
+from orchestrator.lineup import Lineup
+from orchestrator.member import Member
 from orchestrator.openflow.switch import Switch
-from orchestrator.pool import Pool
 from orchestrator.ports import Ports
 from orchestrator.reconciler import Reconciler
 from orchestrator.sflow.sorter import SampleSorter
@@ -49,36 +51,33 @@ STACKED_TAG_PATIENCE = 10
 
 class Sensor:
     def __init__(
-        self,
-        topology: Topology,
-        name: str,
-        switch: Switch,
-        ports: Ports,
-        pools: Mapping[str, Pool],
-        labels: Mapping[str, Labels],
-        strategy: Strategy,
-        reconciler: Reconciler,
-        *,
-        takes_vlans: bool,
+        self, name: str, switch: Switch, ports: Ports, strategy: Strategy, reconciler: Reconciler, *, takes_vlans: bool
     ) -> None:
-        self._topology, self._switch, self._ports, self._pools = topology, switch, ports, pools
+        self._name, self._switch, self._ports = name, switch, ports
         self._strategy, self._reconciler = strategy, reconciler
         self._loop = asyncio.get_running_loop()
-        self._members = [member for pool in pools.values() for member in pool.members.values()]
-        self._exits = {each.instance.exit(way): (each, way) for each in self._members for way in Direction}
-        chains = topology.chains_on(name)
-        self._edges = {chain.outside for chain in chains}
-        self._tests_stacked_tags = any(chain.vlans for chain in chains)
         self._stacked_tag_misses = 0 if takes_vlans else STACKED_TAG_PATIENCE
-        self.sorter = SampleSorter(topology, name, labels, strategy.books)
         self._plan = Plan({}, {})
         self._feeders: dict[Stop, set[Port]] = {}
-        self._rerouted_s = dict.fromkeys(labels, self._loop.time())
+        self._rerouted_s: dict[str, float] = {}
         self._control_delays_s: deque[float] = deque(maxlen=round(WINDOW_S / QUICK_TICK_S))
         self._pressed_timer: asyncio.TimerHandle | None = None
         self._sampled, self._sampled_s, self._unsampled = Series(), -inf, True
         self._counted_s = self._loop.time()
         reconciler.on_counted = self._counted
+
+    def watch(self, lineup: Lineup, candidates: Sequence[Member] = ()) -> None:
+        """`candidates` are probed and get no traffic. One may be on the same ports as a member that serves."""
+        self._topology, self._pools, self._candidates = lineup.topology, lineup.pools, candidates
+        self._members = [*lineup.members, *candidates]
+        self._exits: dict[Port, list[tuple[Member, Direction]]] = {}
+        for member, way in product(self._members, Direction):
+            self._exits.setdefault(member.instance.exit(way), []).append((member, way))
+        chains = lineup.topology.chains_on(self._name)
+        self._edges = {chain.outside for chain in chains}
+        self._tests_stacked_tags = any(chain.vlans for chain in chains)
+        self.sorter = SampleSorter(lineup.topology, self._name, lineup.labels, self._strategy.books)
+        self._rerouted_s = {name: self._rerouted_s.get(name, self._loop.time()) for name in lineup.labels}
 
     @property
     def sees_stacked_tags(self) -> bool:
@@ -124,14 +123,14 @@ class Sensor:
             self._stacked_tag_misses = 0
         if port not in self._exits:
             return False
-        member, direction = self._exits[port]
         self._ports.probes_received[port] += 1
-        state = member.admission.state
-        if not member.receive(direction, frame, now_s):
+        members = [member for member, _ in self._exits[port]]
+        states = [member.admission.state for member in members]
+        if not sum(member.receive(direction, frame, now_s) for member, direction in self._exits[port]):
             for other in self._members:
                 if other.prober.owns(frame):
-                    other.admission.fail(Fault.MISCABLED, f"{port}, a port of {member.instance.name}")
-        return member.admission.state is not state
+                    other.admission.fail(Fault.MISCABLED, f"{port}, a port of {members[0].instance.name}")
+        return states != [member.admission.state for member in members]
 
     def _hurried(self, now_s: float) -> bool:
         changing = now_s - max(self._rerouted_s.values(), default=0) < QUICK_AFTER_CHANGE_S
@@ -169,6 +168,8 @@ class Sensor:
         settled = [name for name, at_s in self._rerouted_s.items() if now_s - at_s >= SETTLE_S]
         for name, pool in self._pools.items():
             pool.measure(window, {way: self._upstream(name, way, window, settled) for way in Direction})
+        for candidate in self._candidates:
+            candidate.measure(window, dict.fromkeys(Direction, Upstream(0.0, 0.0)))
 
         def missing_pps(entrance: Port, exit_: Port) -> float:
             entered, left = self._ports.received[entrance], self._ports.sent[exit_]

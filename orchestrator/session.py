@@ -5,22 +5,21 @@ A session starts from the rules that the switch already holds, and leaves them i
 
 import asyncio
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from math import inf
 
 from chains.admission import Fault
-from chains.adoption import Adopted, adopt
 from chains.blocks import block_rules
-from chains.capacity import Capacity
-from chains.compiler import compile_rules
+from chains.compiler import compile_rules, member_port_rules
 from chains.decisions import Decision
-from chains.labels import assign_labels
-from chains.model import Chain, Direction, Function, Topology
+from chains.lingering import lingering
+from chains.model import Chain, Span, Topology
 from chains.plan import ChainPlan, Plan, Service
 from chains.planner import Cause
 from chains.rules import Priority, Purpose, Rule, bind, rule
 from chains.strategy import Strategy
 from orchestrator.errors import NotConfirmed
+from orchestrator.lineup import Lineup, adopt_lineup
 from orchestrator.member import Member
 from orchestrator.memory import Memory
 from orchestrator.meters import Meters
@@ -29,6 +28,7 @@ from orchestrator.pool import Pool
 from orchestrator.ports import Ports
 from orchestrator.reconciler import Reconciler
 from orchestrator.sensor import Sensor
+from orchestrator.succession import Succession
 
 # Counter requests that a switch may leave unanswered, one each second, before it is taken to be gone.
 PATIENCE_POLLS = 3
@@ -46,51 +46,79 @@ class Session:
         on_tick: Callable[[bool], None],
     ) -> None:
         """`on_tick` is told whether anything changed that a reader should see at once."""
-        self._topology, self.name, self.switch, self._meters = topology, name, switch, meters
+        self.name, self.switch, self._meters = name, switch, meters
         self._memory, self._on_tick = memory, on_tick
         self._loop = asyncio.get_running_loop()
-        self._chains = topology.chains_on(name)
-        self._governors = {chain.name: memory.governors[chain.name] for chain in self._chains}
         self.ports = Ports(topology.ports_on(name), switch)
         self.reconciler = Reconciler(name, switch, installed, meters)
-        self.strategy = Strategy(topology, self._governors, has_meters=meters.count > 0)
-
-        held = {chain.name: adopt(topology, chain, list(installed), self.ports.numbers) for chain in self._chains}
-        self.labels = assign_labels(topology, name, {chain: each.labels for chain, each in held.items()})
-        self.pools = {function.name: self._pool(function, held) for function in topology.functions_on(name)}
-        for chain in self._chains:
-            self._governors[chain.name].resume(held[chain.name].order, self._loop.time())
-        self.sensor = Sensor(
-            *(topology, name, switch, self.ports, self.pools, self.labels, self.strategy, self.reconciler),
-            takes_vlans=any(each.takes_vlans for each in held.values()),
-        )
-        self._opening = True
+        self.strategy = Strategy(topology, {}, has_meters=meters.count > 0)
+        self.lineup, takes_vlans = adopt_lineup(topology, name, list(installed), self.ports, memory, self._loop.time())
+        self.sensor = Sensor(name, switch, self.ports, self.strategy, self.reconciler, takes_vlans=takes_vlans)
+        self._opening, self._abandoned = True, False
         self._served: set[str] = set()
         self._steering: list[Rule] = []
+        self.lingering: list[Rule] = []
         self.plan = Plan({}, {})
+        self._follow(self.lineup)
 
-    def _pool(self, function: Function, held: Mapping[str, Adopted]) -> Pool:
-        users = [(chain, self.labels[chain.name]) for chain in self._topology.chains_through(function.name)]
-        adopted = [held[chain.name] for chain, _ in users]
-        # If a bit has had to change its meaning, what is inside the members must be dropped before they serve again.
-        legible = all(
-            labels.slots[name] == slot
-            for chain, labels in users
-            for name, slot in held[chain.name].labels.slots.items()
+    @property
+    def pools(self) -> Mapping[str, Pool]:
+        return self.lineup.pools
+
+    def try_out(self, topology: Topology) -> Succession:
+        """Start to probe what a new config asks of the members. `take` or `end_trial` ends that."""
+        succession = Succession(self.lineup, topology, self.name, self.ports, self._memory)
+        if succession.candidates:
+            self._follow(self.lineup, list(succession.candidates.values()))
+            self._ports_changed()
+        return succession
+
+    def end_trial(self) -> None:
+        if self._candidates and not self._abandoned:
+            self._follow(self.lineup)
+            self.replan(force=True)
+
+    def take(self, lineup: Lineup) -> None:
+        """Go over to another config. The rules that packets inside the members still need stay until `let_go`."""
+        before, roles = self._steering, self._roles()
+        self._follow(lineup)
+        for member in lineup.members:
+            member.check_ports()
+        self.replan(force=True)
+        reassigned = [number for number, role in self._roles().items() if roles.get(number, role) != role]
+        self.lingering = lingering(before, self._steering, reassigned)
+        self.install()
+
+    def let_go(self) -> None:
+        self.lingering = []
+        self.install()
+
+    def abandon(self, cause: str) -> None:
+        """Leave the switch as it is."""
+        self._abandoned = True
+        self.switch.connection.close(cause)
+
+    def _follow(self, lineup: Lineup, candidates: Sequence[Member] = ()) -> None:
+        self.lineup, self._candidates, self._topology = lineup, candidates, lineup.topology
+        self._chains = lineup.topology.chains_on(self.name)
+        self._governors = {chain.name: self._memory.governors[chain.name] for chain in self._chains}
+        self._served &= lineup.pools.keys()
+        self.ports.configure(
+            [*lineup.topology.ports_on(self.name), *(port for each in candidates for port in each.instance.ports)]
         )
-        members = {}
-        for instance in function.instances:
-            serving = [each for each in adopted if instance.name in each.trusted and legible]
-            capacity = self._memory.capacities.get((function.name, instance.name), Capacity())
-            member = members[instance.name] = Member(
-                function, instance, users, self.ports, capacity, trusted=bool(serving)
-            )
-            if any(function.name in each.bypassed for each in adopted):
-                member.admission.fail(Fault.SILENT, " or ".join(Direction))
-            member.prober.keeps_fragment_labels = any(not each.holds_fragments for each in serving)
-        if holders := next(filter(None, (each.holders[function.name] for each in adopted)), None):
-            self._memory.holders[function.name] = holders
-        return Pool(function, members, self.ports, self._memory)
+        for pool in lineup.pools.values():
+            pool.take_charge()
+        self.strategy.configure(lineup.topology, self._governors)
+        self.sensor.watch(lineup, candidates)
+
+    def _roles(self) -> dict[int, object]:
+        """What is behind each port."""
+        spans: list[tuple[str | None, Span]] = [(None, chain) for chain in self._chains]
+        spans += [(each.function.name, each.instance) for each in self.lineup.members]
+        ends = (
+            (self.ports.number_of(port), (name, side)) for name, span in spans for side, port in enumerate(span.ports)
+        )
+        return {number: role for number, role in ends if number}
 
     async def run(self) -> None:
         self.switch.on_frame, self.switch.on_ports_changed = self._frame_returned, self._ports_changed
@@ -126,7 +154,17 @@ class Session:
         opens = _openness(plan) != _openness(self.plan)
         self._opening = opens or (self._opening and not self.reconciler.settled)
         self.plan = plan
-        self._steering = bind(compile_rules(self._topology, plan, self.name), self.ports.numbers)
+        self._memory.keep(plan)
+        rules = compile_rules(self._topology, plan, self.name)
+        on_trial = (
+            {port for each in self._candidates for port in each.instance.ports}
+            - set(self._topology.ports_on(self.name))
+            if self._candidates
+            else ()
+        )
+        self._steering = bind(
+            [*rules, *(each for port in on_trial for each in member_port_rules(port))], self.ports.numbers
+        )
         unsteered = self.ports.owned - self.ports.by_number.keys()
         self._steering += [rule(Purpose.STRAY, Priority.FLOOR, {"in_port": number}) for number in unsteered]
         self.install()
@@ -135,7 +173,7 @@ class Session:
     def install(self) -> None:
         """Blocks come and go without the steering being compiled again."""
         blocks = block_rules(self._topology, self.name, self._memory.blocks, time.time())
-        self.reconciler.want(self._steering, bind(blocks, self.ports.numbers), self.ports.owned)
+        self.reconciler.want(self._steering, bind(blocks, self.ports.numbers) + self.lingering, self.ports.owned)
 
     def obstacles(self, chain: Chain) -> list[str]:
         """What keeps a chain from carrying traffic as planned. An instance that others stand in for is no obstacle."""
@@ -168,7 +206,7 @@ class Session:
         ]
 
     def _chain_plan(self, chain: Chain) -> ChainPlan:
-        labels = self.labels[chain.name]
+        labels = self.lineup.labels[chain.name]
         # Suricata puts together only fragments with one VLAN id, whatever it is told about flows.
         hold = labels.id_count > 1 or bool(self.reassemblers(chain))
         return ChainPlan(self._governors[chain.name].order, labels, hold, self.strategy.class_plans(chain.name))
@@ -195,7 +233,8 @@ class Session:
         raise NotConfirmed(f"it has not answered for {PATIENCE_POLLS} s")
 
     def _tick(self, *, force: bool = False) -> None:
-        self._on_tick(any([self.replan(force=force), *(pool.report() for pool in self.pools.values())]))
+        if not self._abandoned:
+            self._on_tick(any([self.replan(force=force), *(pool.report() for pool in self.pools.values())]))
 
     def _frame_returned(self, number: int, frame: bytes, now_s: float) -> None:
         if self.sensor.frame_returned(number, frame, now_s):
@@ -203,9 +242,8 @@ class Session:
 
     def _ports_changed(self) -> None:
         self.ports.refresh()
-        for pool in self.pools.values():
-            for member in pool.members.values():
-                member.check_ports()
+        for member in (*self.lineup.members, *self._candidates):
+            member.check_ports()
         self._tick(force=True)
 
 

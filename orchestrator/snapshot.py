@@ -4,25 +4,29 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from datetime import UTC, datetime
 
-from chains.decisions import Decision, class_seen
+from chains.decisions import class_seen
 from chains.estimate import Observation
 from chains.governor import Governor
-from chains.model import Chain, Function, Instance, Topology
+from chains.model import Chain, Function, Instance, Switch, Topology
 from chains.plan import Service
 from chains.pools import SHARES
 from chains.rules import DROP_PURPOSES
 from chains.streams import BUCKETS
 from orchestrator.blocks import OUTCOMES
+from orchestrator.config.values import LAST_PORT
 from orchestrator.memory import Memory
+from orchestrator.report import printable
 from orchestrator.session import Session
 from orchestrator.sflow.collector import Collector
 from orchestrator.status import (
     AgentStatus,
     ChainStatus,
     ClassStatus,
-    DecisionStatus,
+    DaemonStatus,
+    FunctionStatus,
     Load,
     MemberStatus,
+    PortStatus,
     SplitStatus,
     Status,
     SwitchStatus,
@@ -34,10 +38,15 @@ def take_status(
     memory: Memory,
     sessions: Mapping[str, Session],
     collector: Collector | None,
+    daemon: DaemonStatus,
     now_s: float,
-    time_of_day_s: float,
 ) -> Status:
-    switches = {name: _switch(sessions.get(name)) for name in topology.switches}
+    switches = {name: _switch(each, sessions.get(name)) for name, each in topology.switches.items()}
+    functions = {
+        function.name: _function(function, topology, sessions.get(name))
+        for name in topology.switches
+        for function in topology.functions_on(name)
+    }
     members = {
         instance.name: _member(function, instance, sessions.get(name), memory, now_s)
         for name in topology.switches
@@ -46,26 +55,41 @@ def take_status(
     }
     chains = {}
     for name, governor in memory.governors.items():
-        switch, functions = governor.chain.outside.switch, governor.chain.functions
-        own = tuple(members[each.name] for function in functions for each in topology.functions[function].instances)
-        chains[name] = _chain(governor, sessions.get(switch), own, switches[switch], collector, time_of_day_s - now_s)
+        own = tuple(members[each] for function in governor.chain.functions for each in functions[function].instances)
+        switch = governor.chain.outside.switch
+        chains[name] = _chain(governor, sessions.get(switch), own, switches[switch], collector, memory)
     responding = (name for name, function in topology.functions.items() if function.response)
     responses = {(name, outcome): memory.blocks.outcomes[name, outcome] for name in responding for outcome in OUTCOMES}
-    return Status(
-        chains, members, switches, dict(collector.counts) if collector else {}, tuple(memory.blocks), responses
+    plans = {name: session.plan for name, session in sessions.items()}
+    sflow = dict(collector.counts) if collector else {}
+    return Status(topology, plans, daemon, functions, chains, members, switches, sflow, tuple(memory.blocks), responses)
+
+
+def _switch(switch: Switch, session: Session | None) -> SwitchStatus:
+    if session is None:
+        return SwitchStatus(switch.name, f"{switch.dpid:016x}")
+    reconciler, used = session.reconciler, session.ports.by_number
+    dropped: dict[int, dict[str, int]] = {}
+    for (number, purpose), packets in reconciler.drops.items():
+        dropped.setdefault(number, {})[purpose.name.lower()] = packets
+    ports = tuple(
+        PortStatus(number, printable(name), up, str(used[number]) if number in used else None, dropped.get(number, {}))
+        for number, (name, up) in sorted(session.switch.ports.items())
+        if number <= LAST_PORT
+    )
+    return SwitchStatus(
+        *(switch.name, f"{switch.dpid:016x}", True, session.switch.connection.host, reconciler.problem),
+        *(reconciler.rule_count, reconciler.rules_sent, session.strategy.has_meters, ports),
     )
 
 
-def _switch(session: Session | None) -> SwitchStatus:
-    if session is None:
-        return SwitchStatus()
-    reconciler, ports = session.reconciler, session.ports.by_number
-    dropped = {
-        (str(ports[number].id), purpose.name.lower()): packets
-        for (number, purpose), packets in reconciler.drops.items()
-        if number in ports
-    }
-    return SwitchStatus(True, reconciler.rule_count, reconciler.rules_sent, dropped)
+def _function(function: Function, topology: Topology, session: Session | None) -> FunctionStatus:
+    chains = tuple(chain.name for chain in topology.chains_through(function.name))
+    status = FunctionStatus(
+        function.name, function.kind, function.on_failure, chains, tuple(each.name for each in function.instances)
+    )
+    pool = session.pools[function.name] if session else None
+    return replace(status, service=pool.plan.service, load=_load(pool.observation)) if pool else status
 
 
 def _member(
@@ -124,36 +148,41 @@ def _chain(
     members: tuple[MemberStatus, ...],
     switch: SwitchStatus,
     collector: Collector | None,
-    epoch_s: float,
+    memory: Memory,
 ) -> ChainStatus:
     chain = governor.chain
+    edges = [port for port in switch.ports if port.used_as in (str(chain.outside), str(chain.inside))]
+    pin_end_s = memory.pins_end_s.get(chain.name)
     causes = session.obstacles(chain) if session else [f"switch {chain.outside.switch} is not connected"]
     reported = any(member.agent and not member.agent.silent for member in members)
     signatures = _signatures(governor, session, collector, reported=reported)
     shedding = signatures
-    if not chain.shed:
+    if governor.observing:
+        shedding = "off: the chain only observes"
+    elif not chain.shed:
         shedding = "off: the config says shed: false"
     elif session and not session.strategy.has_meters:
         shedding = f"off: switch {chain.outside.switch} has no meters that count packets"
     return ChainStatus(
         name=chain.name,
         order=governor.order,
-        mode="pinned" if governor.pinned else "adaptive",
+        mode="pinned" if governor.pinned else "observe" if governor.observing else "adaptive",
+        pin_expires=datetime.fromtimestamp(round(pin_end_s, 3), UTC) if pin_end_s else None,
         configured_order=chain.functions,
         ready=not causes,
         cause="; ".join(causes) or None,
-        tag=session.labels[chain.name].tag if session and chain.untagged else None,
+        tag=session.lineup.labels[chain.name].tag if session and chain.untagged else None,
         classes=tuple(_classes(chain, session)) if session else (),
         signatures=signatures,
         shedding=shedding,
         members=members,
         dropped={
-            cause: sum(switch.dropped.get((str(edge.id), cause), 0) for edge in chain.ports)
+            cause: sum(edge.dropped.get(cause, 0) for edge in edges)
             for cause in (purpose.name.lower() for purpose in DROP_PURPOSES)
             if cause != "stray"
         },
         changes=dict(governor.journal.counts),
-        decisions=tuple(_decision(decision, epoch_s) for decision in governor.journal.decisions),
+        decisions=memory.history.of(governor.journal),
     )
 
 
@@ -186,23 +215,9 @@ def _classes(chain: Chain, session: Session) -> Iterator[ClassStatus]:
                 split=tuple(SplitStatus(order, buckets / BUCKETS) for order, buckets in parts if len(parts) > 1),
                 limit_pps=round(limit_pps) if limit_pps else None,
                 shed_pps=round(max(0.0, each.steady_pps - limit_pps)) if limit_pps else 0,
+                protocol=each.signature.headers.protocol,
             )
     if plan.hold_fragments:
         holders = session.reassemblers(chain)
         cause = f"{', '.join(holders)} may reassemble them under one label"
         yield ClassStatus("fragments", chain.functions, cause if holders else "an IDS needs them all on one VLAN id")
-
-
-def _decision(decision: Decision, epoch_s: float) -> DecisionStatus:
-    expected, measured = (gain and round(gain, 3) for gain in (decision.expected_gain, decision.measured_gain))
-    time = datetime.fromtimestamp(round(epoch_s + decision.time_s, 3), UTC)
-    return DecisionStatus(
-        time,
-        decision.cause,
-        decision.change,
-        decision.seen,
-        expected,
-        measured,
-        decision.loads_before_pps,
-        decision.loads_after_pps,
-    )

@@ -1,14 +1,14 @@
 """What the daemon knows, as an immutable snapshot. The API and the metrics read this and never the live state."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Literal
 
 from chains.admission import State
 from chains.blocks import Block
-from chains.model import Order
-from chains.plan import Service
+from chains.model import OnFailure, Order, Topology
+from chains.plan import Plan, Service
 from chains.planner import Cause
 from orchestrator.report import Summary
 from orchestrator.tracking import Tracking
@@ -88,25 +88,34 @@ class ClassStatus:
     split: tuple[SplitStatus, ...] = ()
     limit_pps: int | None = None
     shed_pps: int = 0
+    protocol: int | None = None
 
 
 @dataclass(frozen=True)
 class DecisionStatus:
+    """It is stored as JSON, so a new field needs a default."""
+
+    id: int
     time: datetime
-    cause: Cause
+    chain: str | None
+    actor: str
+    cause: str
     change: str
     seen: str
-    expected_gain: float | None
-    measured_gain: float | None
-    loads_before_pps: Mapping[str, int]
-    loads_after_pps: Mapping[str, int] | None
+    sentence: str
+    applied: bool = True
+    expected_gain: float | None = None
+    measured_gain: float | None = None
+    loads_before_pps: Mapping[str, int] | None = None
+    loads_after_pps: Mapping[str, int] | None = None
 
 
 @dataclass(frozen=True)
 class ChainStatus:
     name: str
     order: Order
-    mode: Literal["adaptive", "pinned"]
+    mode: Literal["adaptive", "pinned", "observe"]
+    pin_expires: datetime | None
     configured_order: Order
     ready: bool
     cause: str | None
@@ -121,16 +130,52 @@ class ChainStatus:
 
 
 @dataclass(frozen=True)
+class FunctionStatus:
+    name: str
+    kind: str
+    on_failure: OnFailure
+    chains: tuple[str, ...]
+    instances: tuple[str, ...]
+    service: Service | None = None
+    load: Load = Load()
+
+
+@dataclass(frozen=True)
+class PortStatus:
+    number: int
+    name: str
+    up: bool
+    used_as: str | None
+    dropped: Mapping[str, int]
+
+
+@dataclass(frozen=True)
 class SwitchStatus:
+    name: str
+    dpid: str
     connected: bool = False
+    address: str | None = None
+    problem: str | None = None
     rules: int = 0
     rules_sent: int = 0
-    dropped: Mapping[tuple[str, str], int] = field(default_factory=dict)
-    """By port and cause."""
+    has_meters: bool | None = None
+    ports: tuple[PortStatus, ...] = ()
+
+
+@dataclass(frozen=True)
+class DaemonStatus:
+    loop_lag_s: float
+    reloads: Mapping[str, int]
+    reload_problem: str | None
+    lost_records: int
 
 
 @dataclass(frozen=True)
 class Status:
+    topology: Topology
+    plans: Mapping[str, Plan]
+    daemon: DaemonStatus
+    functions: Mapping[str, FunctionStatus]
     chains: Mapping[str, ChainStatus]
     members: Mapping[str, MemberStatus]
     switches: Mapping[str, SwitchStatus]

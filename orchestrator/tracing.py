@@ -1,57 +1,137 @@
-"""`rechain trace`: compile a config's rules, run one packet through them, and tell its stops in words."""
+"""Run one described packet through the compiled rules, and tell its stops."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Annotated, Self
 
+from pydantic import BaseModel, ConfigDict, Field, PlainValidator, model_validator
+
+from chains.blocks import Block, block_rules
 from chains.compiler import compile_rules
+from chains.headers import ARP, PORT_PROTOCOLS, PROTOCOLS, prefix_pattern, versions
 from chains.labels import Tag, assign_labels
-from chains.model import Order, Port, Topology
+from chains.model import Headers, Order, Port, Prefix, Topology
 from chains.orders import objection
 from chains.plan import ChainPlan, Plan, PoolPlan
 from chains.rules import Purpose, owner_id
-from chains.trace import Hop, Packet, member_wiring, trace
-from orchestrator.errors import RechainError
+from chains.steering import class_owner
+from chains.trace import Hop, Packet, ip_packet, member_wiring, trace
+from orchestrator.config import schema, values
+from orchestrator.errors import NotPermitted
 
 _DROPS: dict[int, str] = {
     Purpose.TAGGED: "it has a tag that no chain here lists, or two tags",
     Purpose.UNMATCHED: "no chain on this port takes it",
     Purpose.AMBIGUOUS_FRAGMENT: "it could belong to several chains, and none of them has all of their functions",
+    Purpose.CLOSED: "its chain is closed",
+    Purpose.BLOCKED: "it is blocked",
 }
 
 
-def trace_lines(
-    topology: Topology, port: Port, packet: Packet, vlan_ids: Sequence[int], order: Order | None
-) -> Iterator[str]:
-    chains = [chain for chain in topology.chains.values() if port in chain.ports]
-    if not chains:
-        edges = dict.fromkeys(str(edge) for chain in topology.chains.values() for edge in chain.ports)
-        raise RechainError(f"--from: {port} is not the edge of a chain; use one of {', '.join(edges)}")
-    if order and all(objection(chain, order) for chain in chains):
-        raise RechainError(f"--order: {objection(chains[0], order)}")
-    labels = assign_labels(topology, port.switch, {})
-    plan = Plan(
-        {
-            chain.name: ChainPlan(
-                order if order and not objection(chain, order) else chain.functions, labels[chain.name]
-            )
-            for chain in topology.chains_on(port.switch)
-        },
-        {name: PoolPlan.at_full_strength(function) for name, function in topology.functions.items()},
+def _protocol(value: object) -> int | None:
+    return None if values.text(str(value)).lower() == "arp" else values.protocol(str(value))
+
+
+Host = Annotated[Prefix, PlainValidator(values.host, str)]
+TransportPort = Annotated[int, Field(ge=1, le=65535)]
+
+
+class Described(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+    port: schema.Port | None = Field(None, description="The edge to enter at. Default: the first chain's outside.")
+    protocol: Annotated[int | None, PlainValidator(_protocol, str)] = Field(
+        PROTOCOLS["tcp"], json_schema_extra={"default": "tcp"}
     )
-    packet = replace(packet, tags=tuple(Tag(vlan_id, 0) for vlan_id in vlan_ids))
-    hops = list(trace(topology, compile_rules(topology, plan, port.switch), port, packet))
-    entered = hops[0].rule
-    chain = next((each for each in chains if entered and entered.owner == owner_id(each.name)), None)
-    yield f"enters {f'chain {chain.name} ' if chain else ''}at {port}"
-    wiring = member_wiring(topology, port.switch)
-    for at, hop in enumerate(hops, 1):
-        if hop.out_port and hop.out_port in wiring:
-            function, _, instance = wiring[hop.out_port]
-            yield f"  {at}. {function} ({instance}) by {port.switch}:{hop.out_port}, {_tags(hop)}"
-        elif hop.out_port is not None:
-            yield f"leaves at {port.switch}:{hop.out_port}, {_tags(hop)}"
+    src: Host | None = None
+    dst: Host | None = None
+    src_port: TransportPort | None = None
+    dst_port: TransportPort | None = None
+    vlan: list[Annotated[int, Field(ge=0, le=4095)]] = Field([], max_length=8, description="Tags that it arrives with.")
+    fragment: bool = False
+
+    @model_validator(mode="after")
+    def _possible(self) -> Self:
+        schema.one_version(self.src, self.dst)
+        if (self.src_port or self.dst_port) and self.protocol not in PORT_PROTOCOLS:
+            raise ValueError("ports need a protocol that has them: tcp, udp or sctp")
+        return self
+
+    def edge(self, topology: Topology) -> Port:
+        edges = dict.fromkeys(edge for chain in topology.chains.values() for edge in chain.ports)
+        if self.port and self.port not in edges:
+            raise NotPermitted(f"{self.port} is not the edge of a chain; use one of {', '.join(map(str, edges))}")
+        return self.port or next(iter(edges))
+
+    @property
+    def packet(self) -> Packet:
+        headers = Headers(self.protocol, self.src, self.dst, self.src_port, self.dst_port)
+        if self.protocol is None:
+            packet = Packet({"eth_type": ARP, **prefix_pattern("arp_tpa", self.dst)})
         else:
-            yield f"is dropped: {_DROPS.get(hop.rule.purpose if hop.rule else 0, 'no rule forwards it')}"
+            packet = ip_packet(headers, versions(headers)[0], fragment=self.fragment)
+        return replace(packet, tags=tuple(Tag(vlan_id, 0) for vlan_id in self.vlan))
+
+
+@dataclass(frozen=True)
+class Stop:
+    function: str
+    instance: str
+    port: str
+    tags: str
+
+
+@dataclass(frozen=True)
+class Trace:
+    enters: str
+    chain: str | None
+    stops: tuple[Stop, ...]
+    leaves: str | None
+    outcome: str
+
+    def __str__(self) -> str:
+        stops = (
+            f"  {at}. {each.function} ({each.instance}) by {each.port}, {each.tags}"
+            for at, each in enumerate(self.stops, 1)
+        )
+        return "\n".join(
+            [f"enters {f'chain {self.chain} ' if self.chain else ''}at {self.enters}", *stops, self.outcome]
+        )
+
+
+def plan_at_rest(topology: Topology, port: Port, order: Order | None) -> Plan:
+    """With every member well, and `order` for each chain at the port that may take it."""
+    chains = [chain for chain in topology.chains.values() if port in chain.ports]
+    if order and all(objection(chain, order) for chain in chains):
+        raise NotPermitted(f"--order: {objection(chains[0], order)}")
+    labels = assign_labels(topology, port.switch, {})
+    orders = {
+        each.name: order if order and not objection(each, order) else each.functions
+        for each in topology.chains_on(port.switch)
+    }
+    pools = {name: PoolPlan.at_full_strength(function) for name, function in topology.functions.items()}
+    return Plan({name: ChainPlan(each, labels[name]) for name, each in orders.items()}, pools)
+
+
+def trace_packet(topology: Topology, plan: Plan, described: Described, blocks: Iterable[Block] = ()) -> Trace:
+    port = described.edge(topology)
+    rules = compile_rules(topology, plan, port.switch) + block_rules(topology, port.switch, blocks, time.time())
+    *hops, last = trace(topology, rules, port, described.packet)
+    owners = {
+        owner: name
+        for name, each in plan.chains.items()
+        for owner in (owner_id(name), *(class_owner(name, one.signature) for one in each.classes))
+    }
+    wiring, entered = member_wiring(topology, port.switch), (hops or [last])[0].rule
+    stops = tuple(
+        Stop(wiring[hop.out_port][0], wiring[hop.out_port][2], f"{port.switch}:{hop.out_port}", _tags(hop))
+        for hop in hops
+        if hop.out_port
+    )
+    leaves = None if last.out_port is None else f"{port.switch}:{last.out_port}"
+    cause = _DROPS.get(last.rule.purpose if last.rule else 0, "no rule forwards it")
+    outcome = f"leaves at {leaves}, {_tags(last)}" if leaves else f"is dropped: {cause}"
+    return Trace(str(port), owners.get(entered.owner) if entered else None, stops, leaves, outcome)
 
 
 def _tags(hop: Hop) -> str:

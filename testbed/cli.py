@@ -21,7 +21,7 @@ commands.add_typer(lab, name="lab")
 @contextmanager
 def _in_the_lab() -> Iterator[None]:
     try:
-        if missing := [name for name in ("matplotlib", "rich", "trustme") if not find_spec(name)]:
+        if missing := [name for name in ("matplotlib", "trustme") if not find_spec(name)]:
             raise LabError(
                 f"the lab needs {', '.join(missing)}; install rechain with its lab extra: pip install '.[lab]'"
             )
@@ -57,7 +57,8 @@ def bench(
     name: Annotated[
         str,
         typer.Argument(
-            help="sustained-attack, reaction, shifting, no-signature, paper, calm, controller, failover, pool or agent."
+            help="sustained-attack, reaction, shifting, no-signature, paper, calm, controller, "
+            "failover, pool, agent or api."
         ),
     ],
     quick: Annotated[bool, typer.Option("--quick", help="One short run, in at most 3 minutes.")] = False,
@@ -77,16 +78,20 @@ def bench(
 @lab.command()
 def setup() -> None:
     """Install the programs that the lab needs, on Debian or Ubuntu. No service is left running."""
-    os.execvp("sh", ["sh", str(Path(__file__).with_name("setup.sh"))])
+    os.execvp("sh", ["sh", str(Path(__file__).with_name("setup.sh")), "--all"])
 
 
 @lab.command()
-def up() -> None:
+def up(
+    monitoring: Annotated[
+        bool, typer.Option("--monitoring", help="Start agents, Prometheus and, if installed, Grafana.")
+    ] = False,
+) -> None:
     """Build the lab and start rechain in it."""
     with _in_the_lab():
         from testbed import standing
 
-        standing.up()
+        standing.up(monitoring=monitoring)
 
 
 @lab.command()

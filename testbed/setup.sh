@@ -9,6 +9,12 @@ for pair in ip:iproute2 ethtool:ethtool sysctl:procps modprobe:kmod curl:curl nf
     nginx:nginx-light ovs-vswitchd:openvswitch-switch suricata:suricata; do
     command -v "${pair%%:*}" >/dev/null || wanted="$wanted ${pair#*:}"
 done
+# With --all: also Prometheus, and what the tests need to boot a real systemd.
+if [ "${1:-}" = --all ]; then
+    for pair in prometheus:prometheus systemd-nspawn:systemd-container nsenter:util-linux; do
+        command -v "${pair%%:*}" >/dev/null || wanted="$wanted ${pair#*:}"
+    done
+fi
 python3 -c 'import ensurepip' 2>/dev/null || wanted="$wanted python3-venv"
 [ -n "$wanted" ] || exit 0
 

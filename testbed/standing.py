@@ -8,7 +8,8 @@ from rich.console import Console
 from testbed import LabError
 from testbed.addresses import SERVER
 from testbed.demo import CAPACITIES, RATES_PPS
-from testbed.lab.daemon import API
+from testbed.lab.agents import Agents
+from testbed.lab.monitoring import Monitoring
 from testbed.lab.network import Lab
 from testbed.lab.requirements import require_root
 from testbed.scenario import Phase
@@ -18,13 +19,18 @@ from testbed.view import watch
 NAME = "lab"
 
 
-def up() -> None:
-    lab = Lab(NAME)
+def up(*, monitoring: bool) -> None:
+    lab, pages = Lab(NAME), []
+    config = lab.config()
     try:
         lab.build()
         lab.limit(CAPACITIES)
-        lab.daemon.start(lab.config())
+        agents = Agents(lab, config) if monitoring else None
+        lab.daemon.start(config)
         lab.daemon.wait_ready()
+        if agents:
+            agents.start(*lab.instances)
+            pages = Monitoring(lab).open_to_this_machine()
         lab.ledger.leave_standing()
     finally:
         lab.ledger.abandon()
@@ -33,10 +39,10 @@ Config and logs are in {lab.switch.directory}. As root, try:
 
   rechain lab flood http
   rechain lab exec client curl -s http://{SERVER[4]}/
-  rechain lab exec switch curl -s http://{API}/api/v1/chains/web \\
-      -H "Authorization: Bearer $(cat {lab.daemon.state_dir}/token)"
+  rechain lab exec switch rechain top
   rechain lab exec switch ovs-ofctl -O OpenFlow13 dump-flows s1
   rechain lab down""")
+    print(*pages, sep="\n", end="\n" * bool(pages))
 
 
 def down() -> None:
@@ -48,7 +54,9 @@ def down() -> None:
 
 
 def execute(host: str, command: Sequence[str]) -> None:
-    hosts = _standing().hosts
+    lab = _standing()
+    hosts = lab.hosts
+    os.environ["RECHAIN_CONFIG"] = str(lab.daemon.config_path)
     if host not in hosts:
         raise LabError(f"the lab has no host {host!r}; use one of {', '.join(hosts)}")
     words = hosts[host].command(*command)

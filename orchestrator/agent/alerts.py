@@ -6,9 +6,9 @@ from collections import Counter, OrderedDict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from itertools import islice
 
-from orchestrator.agent.allowance import Allowance
 from orchestrator.agent.follow import Follower
 from orchestrator.agent.formats import Entry, Format
+from orchestrator.allowance import Allowance
 from orchestrator.report import MAX_ALERTS, Alert, Fields, FiringRule
 
 SAMPLES_PER_S = 200

@@ -11,12 +11,13 @@ from pydantic import ValidationError
 
 from chains.gauge import FLOOD_MIN_PPS
 from orchestrator.agent.alerts import AlertLog
-from orchestrator.agent.allowance import Allowance
 from orchestrator.agent.settings import Settings
 from orchestrator.agent.summary import Summariser
+from orchestrator.allowance import Allowance
 from orchestrator.client import Client
 from orchestrator.errors import RechainError
 from orchestrator.report import MAX_ALERTS, Alert, Instructions, Report
+from orchestrator.service import Supervisor
 
 log = logging.getLogger(__name__)
 
@@ -61,8 +62,10 @@ class Agent:
 
     def _summarise(self) -> None:
         summariser = self._summariser
-        swallowed, wait_s = summariser.host.swallowed(), GLANCE_S
+        swallowed, wait_s, supervisor = summariser.host.swallowed(), GLANCE_S, Supervisor()
+        supervisor.tell("READY=1")
         while not self._stopping.is_set():
+            supervisor.alive(self._trouble or "reporting")
             time.sleep(GLANCE_S)
             now_s = time.monotonic()
             age_s, now_swallowed = now_s - summariser.reported_s, summariser.host.swallowed()

@@ -1,10 +1,8 @@
 """The agent's config file: where the daemon is, who the agent is, and what it reads."""
 
-from ipaddress import ip_address
 from pathlib import Path
 from typing import Annotated
 
-import httpx
 from pydantic import Field, PlainValidator
 
 from orchestrator.config import read_file, refuse_if_any, values
@@ -13,26 +11,6 @@ from orchestrator.config.schema import Name, OneOrMore, Section, Text
 from orchestrator.config.source import Problem
 
 _ALERT_LOGS = ("alert_fast", "alert_json", "eve")
-
-
-def _url(value: object) -> str:
-    word = values.text(value)
-    try:
-        url = httpx.URL(word)
-    except httpx.InvalidURL:
-        url = httpx.URL()
-    if url.scheme not in ("http", "https") or not url.host or url.userinfo or not 0 < (url.port or 1) < 65536:
-        raise ValueError("write the daemon's address as a URL, such as https://controller:8080")
-    if url.scheme == "http" and not _is_loopback(url.host):
-        raise ValueError(f"the token would cross the network in the clear to {url.host}; use https")
-    return word
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
 
 
 def _log(value: object) -> str:
@@ -45,7 +23,7 @@ Logs = Annotated[list[Annotated[str, PlainValidator(_log)]], OneOrMore]
 
 
 class Settings(Section):
-    api: Annotated[str, PlainValidator(_url)]
+    api: Annotated[str, PlainValidator(values.url)]
     ca: Text | None = None
     instance: Name
     token_file: Text

@@ -1,30 +1,65 @@
-"""Who may call what. An agent's token opens one route: the one that takes its own instance's reports."""
+"""Who may call what, and how often. It stands ahead of routing, so nothing under /api is read for a stranger."""
 
-import secrets
-from collections.abc import Mapping
+import time
+from functools import lru_cache
 
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from orchestrator.allowance import Allowance
 from orchestrator.api.exchange import problem
+from orchestrator.report import MAX_REPORTS_PER_S
+from orchestrator.tokens import Holder, Role, Tokens
+
+# For each token, and for each address that calls without one. A hundred dashboards need a fifth of this.
+MAX_REQUESTS_PER_S = 500
+BURST_S = 2
+
+# Both threads share one interpreter. Beyond a short burst the API takes no more than this share of it.
+CPU_SHARE = 0.4
+CPU_BURST_S = 0.25
 
 
-class RequireToken:
-    """Stands ahead of routing, so that nothing under /api is looked up or read for a stranger."""
+def bearer(scope: Scope) -> str:
+    scheme, _, token = Headers(scope=scope).get("authorization", "").partition(" ")
+    return token.strip() if scheme.lower() == "bearer" else ""
 
-    def __init__(self, app: ASGIApp, token: str, agent_tokens: Mapping[str, str]) -> None:
-        self._app, self._token = app, token
-        self._agents = {f"/api/v1/instances/{name}/reports": each for name, each in agent_tokens.items()}
+
+def _objection(holder: Holder, method: str, path: str) -> str | None:
+    if holder.role is Role.AGENT or (method == "POST" and path.endswith("/reports")):
+        own = method == "POST" and path == f"/api/v1/instances/{holder.instance}/reports" and holder.role is Role.AGENT
+        return None if own else "an agent's token is good for its own instance's reports, and no other token is"
+    if holder.role is Role.READ and (method not in ("GET", "HEAD") or path.startswith("/api/v1/tokens")):
+        return "this token is read-only; that needs an admin's"
+    return None
+
+
+class Access:
+    def __init__(self, app: ASGIApp, tokens: Tokens) -> None:
+        self._app, self._tokens = app, tokens
+        self._allowance = lru_cache(maxsize=4096)(lambda caller, per_s: Allowance(per_s, BURST_S * per_s))
+        self._free_s, self._spent_s = 0.0, 0.0
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        self._pace()
         app, path = self._app, scope["path"]
-        if path.startswith("/api"):
-            wanted = self._agents.get(path, self._token)
-            scheme, _, token = Headers(scope=scope).get("authorization", "").partition(" ")
-            if scheme.lower() != "bearer" or not secrets.compare_digest(
-                token.strip().encode("latin-1"), wanted.encode()
-            ):
-                file = "agents/INSTANCE" if path.endswith("/reports") else "token"
-                detail = f"send `Authorization: Bearer TOKEN`, with the contents of the file `{file}` in state_dir"
-                app = problem(401, detail, {"WWW-Authenticate": "Bearer"})
+        holder = scope["user"] = self._tokens.holder_of(bearer(scope))
+        per_s = MAX_REPORTS_PER_S if holder and holder.role is Role.AGENT else MAX_REQUESTS_PER_S
+        if not self._allowance(holder or (scope["client"] or [None])[0], per_s).take(1, time.monotonic()):
+            app = problem(429, f"more than {per_s} requests a second", {"Retry-After": "1"})
+        elif path.startswith("/api") and holder is None:
+            detail = "send `Authorization: Bearer TOKEN`; the admin's is in the file `token` in state_dir"
+            app = problem(401, detail, {"WWW-Authenticate": "Bearer"})
+        elif path.startswith("/api") and holder and (objection := _objection(holder, scope["method"], path)):
+            app = problem(403, objection)
         await app(scope, receive, send)
+
+    def _pace(self) -> None:
+        """The whole thread sleeps, on purpose: that leaves the interpreter to the control loop."""
+        now_s, spent_s = time.monotonic(), time.thread_time()
+        self._free_s = (
+            max(self._free_s, now_s - CPU_BURST_S) + min(spent_s - self._spent_s, CPU_BURST_S / 10) / CPU_SHARE
+        )
+        self._spent_s = spent_s
+        if self._free_s > now_s:
+            time.sleep(self._free_s - now_s)

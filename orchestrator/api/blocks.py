@@ -2,22 +2,27 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Request
+from fastapi import APIRouter, Path, Request, Response
 from pydantic import Field, model_validator
-from starlette.exceptions import HTTPException
 
+from chains import model
 from chains.blocks import bystander
-from chains.model import Response
-from orchestrator.api.exchange import Control, look_up, read_body
+from orchestrator.api.exchange import Control, Listing, Paging, answer, look_up, read_body
+from orchestrator.api.openapi import takes
 from orchestrator.config import schema
 from orchestrator.config.values import suggestion
+from orchestrator.errors import NotPermitted
 from orchestrator.report import Text
 from orchestrator.status import BlockStatus
+
+_BLOCKS = Listing("blocks", BlockStatus)
+
+BlockId = Annotated[str, Path(examples=["5f1c09a7e2b4"])]
 
 
 class BlockBody(schema.Headers):
     chains: Annotated[list[schema.Name], Field(min_length=1), schema.OneOrMore] | None = None
-    lifetime_s: schema.Lifetime = Response.lifetime_s
+    lifetime_s: schema.Lifetime = model.Response.lifetime_s
     reason: Text = "an operator asked for it"
 
     @model_validator(mode="before")
@@ -30,35 +35,39 @@ class BlockBody(schema.Headers):
 
 
 def routes(control: Control) -> APIRouter:
-    router, controller = APIRouter(prefix="/api/v1/blocks"), control.controller
+    router = APIRouter(prefix="/blocks", tags=["blocks"])
 
-    @router.get("")
-    async def blocks() -> dict[str, list[BlockStatus]]:
-        return {"blocks": [BlockStatus.of(each) for each in controller.status.blocks]}
+    def known(name: str) -> BlockStatus:
+        return BlockStatus.of(
+            look_up("block", name, {each.id: each for each in control.status.blocks if each.id == name})
+        )
 
-    @router.post("", status_code=201)
-    async def block(request: Request) -> BlockStatus:
-        body = await read_body(request, BlockBody, '{"src": "PREFIX", "lifetime_s": 300} or other headers')
-        known = controller.topology.chains
-        for name in body.chains or ():
-            if name not in known:
-                raise HTTPException(422, f"chains: unknown chain {name}{suggestion(name, known)}")
-        chains = list(dict.fromkeys(body.chains or known))
-        if other := bystander(controller.topology, body.headers, chains):
-            raise HTTPException(
-                422,
-                f"chains: {other} shares an edge and would lose packets too; name it as well, or narrow the headers",
+    @router.get("", response_model=_BLOCKS.model)
+    async def list_blocks(paging: Paging) -> Response:
+        return _BLOCKS.by_name({each.id: each for each in control.status.blocks}, paging, BlockStatus.of)
+
+    example = {"src": "198.19.0.0/16", "protocol": "udp", "lifetime_s": 3600, "reason": "reflection"}
+
+    @router.post("", status_code=201, response_model=BlockStatus, openapi_extra=takes(BlockBody, example))
+    async def add_block(request: Request) -> Response:
+        """Headers are as inbound packets carry them. The same block again gets a new lifetime."""
+        body, topology = await read_body(request, BlockBody), control.status.topology
+        chains = list(dict.fromkeys(body.chains or topology.chains))
+        for name in (each for each in chains if each not in topology.chains):
+            raise NotPermitted(f"chains: unknown chain {name}{suggestion(name, topology.chains)}")
+        if other := bystander(topology, body.headers, chains):
+            raise NotPermitted(
+                f"chains: {other} shares an edge and would lose packets too; name it, or narrow the headers"
             )
-        return await control.run(controller.block(body.headers, chains, body.lifetime_s, body.reason))
+        work = control.commands(request).block(body.headers, chains, body.lifetime_s, body.reason)
+        return answer(await control.run(work), 201)
 
-    @router.get("/{name}")
-    async def one(name: str) -> BlockStatus:
-        found = {each.id: each for each in controller.status.blocks if each.id == name}
-        return BlockStatus.of(look_up("block", name, found))
+    @router.get("/{name}", response_model=BlockStatus)
+    async def get_block(name: BlockId) -> Response:
+        return answer(known(name))
 
     @router.delete("/{name}", status_code=204)
-    async def unblock(name: str) -> None:
-        await one(name)
-        await control.run(controller.unblock(name))
+    async def remove_block(name: BlockId, request: Request) -> None:
+        await control.run(control.commands(request).unblock(known(name).id))
 
     return router

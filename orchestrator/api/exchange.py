@@ -1,45 +1,76 @@
-"""What every route shares: reading a body, running a command on the control loop, and answering with an error."""
+"""What every route shares: reading a body, running a command on the control loop, paging, and answering."""
 
 import asyncio
-from collections.abc import Coroutine, Mapping
+from bisect import bisect_right
+from collections.abc import Callable, Coroutine, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from http import HTTPStatus
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
-from fastapi import Request, Response
-from fastapi.responses import JSONResponse
-from pydantic import BaseModel, ValidationError
+from fastapi import Depends, Query, Request, Response
+from pydantic import BaseModel, TypeAdapter, ValidationError, create_model
 from starlette.exceptions import HTTPException
 
+from orchestrator.commands import Commands
 from orchestrator.config.values import suggestion
 from orchestrator.controller import Controller
-from orchestrator.errors import OrderNotPermitted, RechainError, Refused
+from orchestrator.reloading import Reloader
+from orchestrator.status import Status
 
 # Far above any order or block.
 MAX_BODY_BYTES = 16 * 1024
 
-_STATUSES = {OrderNotPermitted: 422, Refused: 409}
+PAGE, LONGEST_PAGE = 256, 1000
+
+PROBLEM_TYPE = "application/problem+json"
 
 T = TypeVar("T")
 Body = TypeVar("Body", bound=BaseModel)
 
 
+class Problem(BaseModel):
+    """An error, as RFC 9457 describes it."""
+
+    type: str = "about:blank"
+    title: str
+    status: int
+    detail: str
+
+
 def problem(status: int, detail: str, headers: Mapping[str, str] | None = None) -> Response:
-    """An RFC 9457 error."""
-    body = {"title": HTTPStatus(status).phrase, "status": status, "detail": detail}
-    return JSONResponse(body, status, headers, media_type="application/problem+json")
+    text = detail.encode(errors="replace").decode()
+    body = Problem(title=HTTPStatus(status).phrase, status=status, detail=text).model_dump_json()
+    return Response(body, status, headers, PROBLEM_TYPE)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Control:
     controller: Controller
+    reloader: Reloader
     loop: asyncio.AbstractEventLoop
+    stopping: bool = False
+
+    @property
+    def status(self) -> Status:
+        return self.controller.status
+
+    def commands(self, request: Request) -> Commands:
+        return Commands(self.controller, request.user.name)
 
     async def run(self, work: Coroutine[Any, Any, T]) -> T:
-        try:
-            return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, self.loop))
-        except RechainError as error:
-            raise HTTPException(_STATUSES.get(type(error), 503), str(error)) from None
+        """It runs to its end even if the client goes away."""
+        return await asyncio.shield(asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, self.loop)))
+
+
+def answer(value: object, status: int = 200) -> Response:
+    """Straight from the snapshot, which needs no checking."""
+    return Response(_adapter(type(value)).dump_json(value), status, media_type="application/json")  # type: ignore[arg-type]
+
+
+@cache
+def _adapter(kind: type) -> TypeAdapter[Any]:
+    return TypeAdapter(kind)
 
 
 def look_up(what: str, name: str, known: Mapping[str, T]) -> T:
@@ -48,7 +79,42 @@ def look_up(what: str, name: str, known: Mapping[str, T]) -> T:
     return known[name]
 
 
-async def read_body(request: Request, model: type[Body], example: str, limit: int = MAX_BODY_BYTES) -> Body:
+@dataclass(frozen=True)
+class _Paging:
+    limit: int
+    cursor: str | None
+
+
+async def _paging(
+    limit: Annotated[int, Query(ge=1, le=LONGEST_PAGE)] = PAGE,
+    cursor: Annotated[str | None, Query(description="`next` of the page before.")] = None,
+) -> _Paging:
+    return _Paging(limit, cursor)
+
+
+Paging = Annotated[_Paging, Depends(_paging)]
+
+
+class Listing:
+    """A list under its own key, with the cursor of the next page."""
+
+    def __init__(self, key: str, item: type) -> None:
+        fields: dict[str, Any] = {key: (list[item], ...), "next": (str | None, ...)}  # type: ignore[valid-type]
+        self._key, self.model = key, create_model(f"{key.title()}Page", **fields)
+
+    def of(self, items: Sequence[object], cursor: str | None) -> Response:
+        return answer(self.model.model_construct(**{self._key: list(items), "next": cursor}))
+
+    def by_name(
+        self, items: Mapping[str, T], paging: _Paging, shown: Callable[[T], object] = lambda item: item
+    ) -> Response:
+        names = sorted(items)
+        names = names[bisect_right(names, paging.cursor or "") :]
+        page = names[: paging.limit]
+        return self.of([shown(items[name]) for name in page], page[-1] if len(names) > len(page) else None)
+
+
+async def read_body(request: Request, model: type[Body], limit: int = MAX_BODY_BYTES) -> Body:
     """Read as JSON whatever the content type says, since `curl -d` says something else."""
     body = bytearray()
     async for chunk in request.stream():
@@ -60,4 +126,5 @@ async def read_body(request: Request, model: type[Body], example: str, limit: in
     except ValidationError as invalid:
         first = invalid.errors()[0]
         where = ".".join(str(step) for step in first["loc"]) or "body"
-        raise HTTPException(422, f"expected {example}; {where}: {first['msg'].removeprefix('Value error, ')}") from None
+        known = suggestion(where, model.model_fields) if first["type"] == "extra_forbidden" else ""
+        raise HTTPException(422, f"{where}: {first['msg'].removeprefix('Value error, ')}{known}") from None

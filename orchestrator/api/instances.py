@@ -1,49 +1,54 @@
 """Routes for instances: their state, maintenance, and their agents' reports."""
 
-import time
+from typing import Annotated
 
-from fastapi import APIRouter, Request
-from starlette.exceptions import HTTPException
+from fastapi import APIRouter, Query, Request, Response
 
-from orchestrator.api.exchange import Control, look_up, read_body
-from orchestrator.report import MAX_REPORT_BYTES, MAX_REPORTS_PER_S, Instructions, Report
-from orchestrator.status import MemberStatus
+from orchestrator.api.exchange import Control, Listing, Paging, answer, look_up, read_body
+from orchestrator.api.openapi import InstanceName, gives, takes
+from orchestrator.report import MAX_REPORT_BYTES, Instructions, Report
+from orchestrator.status import MemberStatus, Status
+
+_INSTANCES = Listing("instances", MemberStatus)
+
+Force = Annotated[bool, Query(description="Move traffic even if open connections may break.")]
 
 
 def routes(control: Control) -> APIRouter:
-    router, controller = APIRouter(prefix="/api/v1/instances"), control.controller
-    reported: dict[str, tuple[int, int]] = {}
+    router = APIRouter(prefix="/instances", tags=["instances"])
 
-    @router.get("")
-    async def instances() -> dict[str, list[MemberStatus]]:
-        return {"instances": list(controller.status.members.values())}
+    def known(name: str, status: Status | None = None) -> MemberStatus:
+        return look_up("instance in any chain", name, (status or control.status).members)
 
-    @router.get("/{name}")
-    async def instance(name: str) -> MemberStatus:
-        return look_up("instance in any chain", name, controller.status.members)
+    @router.get("", response_model=_INSTANCES.model)
+    async def list_instances(paging: Paging) -> Response:
+        return _INSTANCES.by_name(control.status.members, paging)
 
-    @router.put("/{name}/drain")
-    async def drain(name: str, force: bool = False) -> MemberStatus:
-        await instance(name)
-        return await control.run(controller.drain(name, force=force))
+    @router.get("/{name}", response_model=MemberStatus)
+    async def get_instance(name: InstanceName) -> Response:
+        return answer(known(name))
 
-    @router.delete("/{name}/drain")
-    async def resume(name: str, force: bool = False) -> MemberStatus:
-        await instance(name)
-        return await control.run(controller.resume(name, force=force))
+    @router.put("/{name}/drain", response_model=MemberStatus)
+    async def drain_instance(name: InstanceName, request: Request, force: Force = False) -> Response:
+        """Answers once `safe_to_stop` is true, or after 8 s. 409 if no other instance can take its traffic."""
+        return answer(await control.run(control.commands(request).drain(known(name).name, force=force)))
 
-    @router.post("/{name}/reports")
-    async def report(name: str, request: Request) -> Instructions:
-        await instance(name)
-        second, (last, count) = int(time.monotonic()), reported.get(name, (0, 0))
-        reported[name] = second, count * (second == last) + 1
-        if reported[name][1] > MAX_REPORTS_PER_S:
-            raise HTTPException(429, f"more than {MAX_REPORTS_PER_S} reports in a second", {"Retry-After": "1"})
-        await control.run(controller.hear(name, await read_body(request, Report, "a report", MAX_REPORT_BYTES)))
-        function = controller.topology.function_of[name]
-        return Instructions(
-            urgent_rules=sorted(function.response.rules) if function.response else [],
-            mtu=max(chain.mtu for chain in controller.topology.chains_through(function.name)),
-        )
+    @router.delete("/{name}/drain", response_model=MemberStatus)
+    async def resume_instance(name: InstanceName, request: Request, force: Force = False) -> Response:
+        return answer(await control.run(control.commands(request).resume(known(name).name, force=force)))
+
+    @router.post(
+        "/{name}/reports",
+        response_model=Instructions,
+        responses=gives({"urgent_rules": ["1:9000005"], "mtu": 1500}),
+        openapi_extra=takes(Report, {"summary": {"interval_s": 1.0, "busy": 0.4, "verdict_drops_pps": 12}}),
+    )
+    async def take_report(name: InstanceName, request: Request) -> Response:
+        """For `rechain agent`, with this instance's own token."""
+        status = control.status
+        function = status.topology.functions[known(name, status).function]
+        await control.run(control.controller.hear(name, await read_body(request, Report, MAX_REPORT_BYTES)))
+        mtu = max(chain.mtu for chain in status.topology.chains_through(function.name))
+        return answer(Instructions(urgent_rules=sorted(function.response.rules) if function.response else [], mtu=mtu))
 
     return router

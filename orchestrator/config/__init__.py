@@ -1,6 +1,7 @@
 """Load a config file: all of it is sound, or every problem is reported with its file, line and cause."""
 
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from chains import model
@@ -25,8 +26,12 @@ class Config:
     sflow: schema.SFlow | None
     api: schema.Api
     state_dir: Path
-    directory: Path
-    """Relative paths in the file start here."""
+    path: Path
+
+    @property
+    def directory(self) -> Path:
+        """Relative paths in the file start here."""
+        return self.path.parent
 
 
 def read_file(path: Path) -> Source:
@@ -44,12 +49,16 @@ def refuse_if_any(path: Path, source: Source, problems: list[Problem]) -> None:
         raise ConfigError(path, source.repeats + [(source.line(where), message) for where, message in problems])
 
 
-def load_config(path: Path) -> Config:
+def load_config(path: Path, *, only: Collection[str] = ()) -> Config:
+    """With `only`, mistakes under other keys are passed over, and what they spoil is left out."""
     source = read_file(path)
     file, problems = salvage(source.data)
     topology = _topology(file)
-    refuse_if_any(path, source, [*problems, *Consistency(file, topology, source.lines).problems()])
-    return Config(topology, file.openflow, file.sflow, file.api, path.parent / file.state_dir, path.parent)
+    if only:
+        refuse_if_any(path, replace(source, repeats=[]), [each for each in problems if set(each.where[:1]) & set(only)])
+    else:
+        refuse_if_any(path, source, [*problems, *Consistency(file, topology, source.lines).problems()])
+    return Config(topology, file.openflow, file.sflow, file.api, path.parent / file.state_dir, path)
 
 
 def _topology(file: schema.File) -> model.Topology:
@@ -93,4 +102,5 @@ def _chain(name: str, chain: schema.Chain) -> model.Chain:
         shed=chain.shed,
         max_classes=chain.max_classes,
         max_class_rules=chain.max_class_rules,
+        mode=model.Mode(chain.mode),
     )

@@ -1,9 +1,19 @@
 """The shape of a config file. Checks that look at several entries at once are in `consistency`."""
 
+from collections.abc import Collection
 from ipaddress import ip_address
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    GetJsonSchemaHandler,
+    PlainValidator,
+    model_validator,
+)
+from pydantic.json_schema import JsonSchemaValue
 
 from chains import model
 from chains.class_rules import MAX_CLASSES
@@ -21,19 +31,36 @@ MAX_BLOCKS = 4096
 _NEVER_EMPTY = ("must_drop", "must_pass", "respond", "match", "tls", "sflow")
 _LOOPBACK = ip_address("127.0.0.1")
 
-Name = Annotated[str, PlainValidator(values.name)]
-Port = Annotated[model.Port, PlainValidator(values.port)]
-Prefix = Annotated[model.Prefix, PlainValidator(values.prefix)]
-Listen = Annotated[Address, PlainValidator(values.address)]
-Text = Annotated[str, PlainValidator(values.text), Field(min_length=1)]
-VlanId = Annotated[int, PlainValidator(values.number(1, 4094))]
-TransportPort = Annotated[int, PlainValidator(values.number(1, 65535))]
-Lifetime = Annotated[int, PlainValidator(values.number(1, MAX_LIFETIME_S))]
-OneOrMore = BeforeValidator(lambda value: value if isinstance(value, list) else [value])
+
+def _number(low: int, high: int) -> PlainValidator:
+    return PlainValidator(values.number(low, high), Annotated[int, Field(ge=low, le=high)])
+
+
+def _choice(choices: Collection[str]) -> PlainValidator:
+    return PlainValidator(values.choice(choices), Annotated[str, Field(json_schema_extra={"enum": [*choices]})])
+
+
+class _OneOrMore(BeforeValidator):
+    def __get_pydantic_json_schema__(self, schema: Any, handler: GetJsonSchemaHandler) -> JsonSchemaValue:
+        several = handler(schema)
+        return {"anyOf": [several["items"], several]}
+
+
+Name = Annotated[str, PlainValidator(values.name, Annotated[str, Field(pattern=f"^{values.NAME.pattern}$")])]
+Port = Annotated[
+    model.Port, PlainValidator(values.port, Annotated[str, Field(pattern="^[^:]+:.+$", examples=["s1:3"])])
+]
+Prefix = Annotated[model.Prefix, PlainValidator(values.prefix, Annotated[str, Field(examples=["198.19.0.0/16"])])]
+Listen = Annotated[Address, PlainValidator(values.address, Annotated[str, Field(examples=["127.0.0.1:8080"])])]
+Text = Annotated[str, PlainValidator(values.text, str), Field(min_length=1)]
+VlanId = Annotated[int, _number(1, 4094)]
+TransportPort = Annotated[int, _number(1, 65535)]
+Lifetime = Annotated[int, _number(1, MAX_LIFETIME_S)]
+OneOrMore = _OneOrMore(lambda value: value if isinstance(value, list) else [value])
 
 
 class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
+    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
 
     @model_validator(mode="before")
     @classmethod
@@ -66,23 +93,24 @@ class Tls(Section):
 class Api(Section):
     listen: Listen = Address(_LOOPBACK, 8080)
     tls: Tls | None = None
+    """Required beyond loopback."""
 
 
 class Switch(Section):
-    dpid: Annotated[int, PlainValidator(values.dpid)]
+    dpid: Annotated[int, PlainValidator(values.dpid, int | str)]
 
 
 class Link(Section):
     ends: tuple[Port, Port]
 
 
-def _one_version(src: model.Prefix | None, dst: model.Prefix | None) -> None:
+def one_version(src: model.Prefix | None, dst: model.Prefix | None) -> None:
     if src and dst and src.version != dst.version:
         raise ValueError("src and dst are of different IP versions, so no packet has both")
 
 
 class Headers(Section):
-    protocol: Annotated[int, PlainValidator(values.protocol)] | None = None
+    protocol: Annotated[int, PlainValidator(values.protocol, int | str)] | None = None
     src: Prefix | None = None
     dst: Prefix | None = None
     src_port: TransportPort | None = None
@@ -92,7 +120,7 @@ class Headers(Section):
     def _possible(self) -> Self:
         if (self.src_port or self.dst_port) and self.protocol not in PORT_PROTOCOLS:
             raise ValueError("ports need a protocol that has them: tcp, udp or sctp")
-        _one_version(self.src, self.dst)
+        one_version(self.src, self.dst)
         if self.headers == model.Headers():
             raise ValueError("give at least one of protocol, src, dst, src_port and dst_port")
         return self
@@ -119,50 +147,63 @@ class MustPass(Section):
 
     @model_validator(mode="after")
     def _possible(self) -> Self:
-        _one_version(self.src, self.dst)
+        one_version(self.src, self.dst)
         return self
 
 
 class Respond(Section):
-    rules: Annotated[list[Annotated[str, PlainValidator(values.rule_id)]], Field(min_length=1), OneOrMore]
+    rules: Annotated[list[Annotated[str, PlainValidator(values.rule_id, int | str)]], Field(min_length=1), OneOrMore]
     lifetime_s: Lifetime = model.Response.lifetime_s
-    budget: Annotated[int, PlainValidator(values.number(1, MAX_BLOCKS))] = model.Response.budget
+    budget: Annotated[int, _number(1, MAX_BLOCKS)] = model.Response.budget
 
 
 class Instance(Section):
     outside: Port
     inside: Port
-    weight: Annotated[int, PlainValidator(values.number(1, 1000))] = model.Instance.weight
+    weight: Annotated[int, _number(1, 1000)] = model.Instance.weight
     standby: bool = False
+    """It gets traffic only in place of an absent instance."""
 
 
 class Function(Section):
-    kind: Annotated[str, PlainValidator(values.choice(KINDS))]
+    kind: Annotated[str, _choice(KINDS)]
     must_drop: MustDrop | None = None
+    """A packet that the member drops: the proof that it inspects."""
     must_pass: MustPass | None = None
+    """A TCP connection that the member allows, to try its flow tracking with."""
     respond: Respond | None = None
-    on_failure: Annotated[str, PlainValidator(values.choice(list(model.OnFailure)))] = model.OnFailure.BLOCK
+    """The IDS rules whose alerts block a connection at the switch."""
+    on_failure: Annotated[str, _choice(list(model.OnFailure))] = model.OnFailure.BLOCK
+    """What happens when no instance is left."""
     instances: Annotated[dict[Name, Instance], Field(min_length=1)]
 
 
 class Vlan(Section):
     id: VlanId
-    priority: Annotated[int, PlainValidator(values.number(0, 7))]
+    priority: Annotated[int, _number(0, 7)]
 
 
 class Chain(Section):
     outside: Port
     inside: Port
     functions: Annotated[list[Name], Field(min_length=1)]
+    """The order to start from and to return to, from the outside in."""
     before: list[tuple[Name, Name]] = []
+    """Pairs whose first always stands nearer the outside."""
     match: Annotated[list[Headers], Field(min_length=1), OneOrMore] = []
+    """The packets that the chain takes, as they look inbound. Default: all."""
     vlans: list[Vlan] = []
+    """Tagged frames to accept, and the priority that they leave with."""
     untagged: bool = True
     tag: VlanId | None = None
-    mtu: Annotated[int, PlainValidator(values.number(1280, 9216))] = model.Chain.mtu
+    """The VLAN id that untagged frames carry inside the chain."""
+    mtu: Annotated[int, _number(1280, 9216)] = model.Chain.mtu
     shed: bool = model.Chain.shed
-    max_classes: Annotated[int, PlainValidator(values.number(0, MAX_CLASSES))] = model.Chain.max_classes
-    max_class_rules: Annotated[int, PlainValidator(values.number(0, 65535))] = model.Chain.max_class_rules
+    """Whether meters may hold floods back."""
+    max_classes: Annotated[int, _number(0, MAX_CLASSES)] = model.Chain.max_classes
+    max_class_rules: Annotated[int, _number(0, 65535)] = model.Chain.max_class_rules
+    mode: Annotated[str, _choice(list(model.Mode))] = model.Mode.ADAPTIVE
+    """`observe` plans and explains, and changes no order."""
 
 
 class File(Section):
@@ -173,6 +214,7 @@ class File(Section):
     switches: dict[Name, Switch] = {}
     links: list[Link] = []
     allowlist: Annotated[list[Prefix], OneOrMore] = []
+    """Sources that are never shed, nor blocked on an alert. They are still inspected."""
     functions: dict[Name, Function] = {}
     chains: dict[Name, Chain] = {}
 

@@ -104,6 +104,6 @@ def read_source(content: bytes) -> Source:
     source = Source()
     data = source.convert(root, ()) if root else None
     if not isinstance(data, dict):
-        raise Unreadable(1, "expected keys and values, such as `functions:` and its entries")
+        raise Unreadable(1, "expected keys and values, each on a line such as `key: value`")
     source.data = data
     return source

@@ -5,12 +5,13 @@ from collections.abc import Callable, Iterable
 from difflib import get_close_matches
 from ipaddress import IPv4Address, IPv6Address, ip_address, ip_interface
 from typing import NamedTuple
+from urllib.parse import urlsplit
 
 from chains.headers import PROTOCOLS
 from chains.model import Port, Prefix
 
-_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,62}")
-_LAST_PORT = 0xFFFFFF00
+NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,62}")
+LAST_PORT = 0xFFFFFF00
 _PORT_NAME_BYTES = 15
 
 
@@ -38,7 +39,7 @@ def text(value: object) -> str:
 
 def name(value: object) -> str:
     word = text(value)
-    if not _NAME.fullmatch(word):
+    if not NAME.fullmatch(word):
         raise ValueError(f"{word[:80]!r} cannot be a name; use up to 63 letters, digits, '_', '-' and '.'")
     return word
 
@@ -110,7 +111,7 @@ def port(value: object) -> Port:
     if not switch or not port_id or not port_id.isprintable():
         raise ValueError(f"{text(value)[:80]!r} is not a port; write SWITCH:NUMBER or SWITCH:NAME, such as s1:3")
     if port_id.isdigit():
-        return Port(name(switch), number(1, _LAST_PORT)(port_id))
+        return Port(name(switch), number(1, LAST_PORT)(port_id))
     if len(port_id.encode()) > _PORT_NAME_BYTES:
         raise ValueError(f"OpenFlow cuts port names at {_PORT_NAME_BYTES} bytes; give {port_id[:80]!r} by its number")
     return Port(name(switch), port_id)
@@ -124,3 +125,17 @@ def address(value: object) -> Address:
     except ValueError:
         raise ValueError(f"{word[:80]!r} is not ADDRESS:PORT, such as 127.0.0.1:8080 or [::1]:8080") from None
     return Address(parsed, number(1, 65535)(port_number))
+
+
+def url(value: object) -> str:
+    word = text(value)
+    try:
+        parts = urlsplit(word)
+        sound = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and "@" not in parts.netloc
+    except ValueError:
+        sound = False
+    if not sound or not word.isprintable():
+        raise ValueError("write the daemon's address as a URL, such as https://controller:8080")
+    if parts.scheme == "http" and not re.fullmatch(r"localhost|::1|127(\.[0-9]+){3}", parts.hostname or ""):
+        raise ValueError(f"the token would cross the network in the clear to {parts.hostname}; use https")
+    return word

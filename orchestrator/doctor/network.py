@@ -44,7 +44,7 @@ def examine_network(config: Config, databases: list[str]) -> Examination:
         else:
             result.not_examined.append(f"the settings of {switch.name}: {cause}; name its database with --ovsdb")
     try:
-        chains = Client.for_config(config).call("GET", "/chains")["chains"]
+        chains = Client.for_config(config).listing("chains")
     except RechainError as error:
         result.findings.append(
             (

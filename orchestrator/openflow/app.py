@@ -31,7 +31,7 @@ class RechainApp(OSKenApp):  # type: ignore[misc]
     def __init__(self, allow: Sequence[Prefix], serve: Callable[[Switch], Coroutine[Any, Any, None]]) -> None:
         super().__init__()
         register_instance(self)
-        self._allow, self._serve = allow, serve
+        self.allow, self._serve = allow, serve
         self._sessions: dict[Connection, asyncio.Task[None]] = {}
         self._switches: dict[Connection, Switch] = {}
         self._last_refusal = ""
@@ -51,7 +51,7 @@ class RechainApp(OSKenApp):  # type: ignore[misc]
 
     def _opened(self, connection: Connection) -> None:
         address = ip_address(connection.host)
-        if not address.is_loopback and not any(address in prefix for prefix in self._allow):
+        if not address.is_loopback and not any(address in prefix for prefix in self.allow):
             self._refuse(connection, "its address is not under openflow.allow")
             return
         handshakes = [each for each in self._sessions if each not in self._switches and not each.closed.done()]

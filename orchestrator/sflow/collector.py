@@ -27,10 +27,13 @@ Agent = tuple[str, bytes]
 class Collector:
     def __init__(self, allow: Sequence[Prefix], sessions: Mapping[str, Session]) -> None:
         self._sessions = sessions
-        self._allowed = lru_cache(maxsize=1024)(lambda host: any(ip_address(host) in prefix for prefix in allow))
+        self.allow(allow)
         self._interfaces: dict[tuple[Agent, int], tuple[str, int]] = {}
         self._keys: dict[tuple[str, int], tuple[Agent, int]] = {}
         self.counts = dict.fromkeys(SFLOW_COUNTS, 0)
+
+    def allow(self, prefixes: Sequence[Prefix]) -> None:
+        self._allowed = lru_cache(maxsize=1024)(lambda host: any(ip_address(host) in each for each in prefixes))
 
     def listen(self, listener: socket.socket) -> None:
         listener.setblocking(False)

@@ -18,7 +18,7 @@ class SampleSorter:
     ) -> None:
         self.sampled: Counter[Port] = Counter()
         """The packets that each port's samples stand for, since they were last taken out."""
-        self.one_in = 1
+        self.one_in = max((book.samples.one_in for book in books.values()), default=1)
         self._legs: dict[tuple[Port, Port | None, int], list[tuple[int, int, Samples, Leg]]] = {}
         # Where chains share an edge and a first function, only their matches tell whose a frame is.
         for chain in sorted(topology.chains_on(switch), key=lambda chain: not chain.match):

@@ -7,7 +7,7 @@ from pathlib import Path
 from rich.console import Console
 
 from testbed import LabError
-from testbed.bench import agent, calm, controller, failover, paper, pool, reaction, shifting, survival
+from testbed.bench import agent, api, calm, controller, failover, paper, pool, reaction, shifting, survival
 from testbed.bench.arena import Arena
 from testbed.bench.result import Result
 from testbed.lab.network import temporary_lab
@@ -23,6 +23,7 @@ BENCHMARKS: dict[str, Callable[[Arena], Result]] = {
     "failover": failover.run,
     "pool": pool.run,
     "agent": agent.run,
+    "api": api.run,
 }
 
 

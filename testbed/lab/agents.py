@@ -16,6 +16,8 @@ from testbed.waiting import wait_for
 MANAGEMENT = ip_network("198.18.254.0/24")
 CONTROLLER = MANAGEMENT[1]
 
+AUTHORITY = "ca.pem"
+
 _PATHS = ("alert_fast", "perf_monitor", "suricata_socket")
 
 
@@ -23,7 +25,7 @@ class Agents:
     def __init__(self, lab: Lab, config: Json) -> None:
         """Changes the config so that agents can reach the daemon."""
         self._lab, self._config = lab, config
-        self._authority, certificate = lab.switch.directory / "ca.pem", lab.switch.directory / "api.pem"
+        self._authority, certificate = lab.switch.directory / AUTHORITY, lab.switch.directory / "api.pem"
         signer = trustme.CA()
         signer.cert_pem.write_to_path(self._authority)
         issued = signer.issue_cert(str(CONTROLLER))

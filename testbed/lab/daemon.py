@@ -27,12 +27,17 @@ class Daemon:
         self._host = host
         self.config_path = host.directory / "rechain.yaml"
         self.state_dir = host.directory / "state"
-        self._scheme = "http"
         self.process: subprocess.Popen[bytes] | None = None
 
-    def start(self, config: Json) -> None:
+    @cached_property
+    def scheme(self) -> str:
+        return "https" if "tls" in yaml.safe_load(self.config_path.read_bytes())["api"] else "http"
+
+    def write(self, config: Json) -> None:
         self.config_path.write_text(yaml.safe_dump(config | {"state_dir": str(self.state_dir)}, sort_keys=False))
-        self._scheme = "https" if "tls" in config["api"] else "http"
+
+    def start(self, config: Json) -> None:
+        self.write(config)
         self.process = process = self._host.start("rechain", *RECHAIN, "run", self.config_path)
 
         def answering() -> bool:
@@ -78,7 +83,7 @@ class Daemon:
             options["headers"] = {"Authorization": f"Bearer {self.token}"}
         try:
             with self._host.entered():
-                return self._client.request(method, f"{self._scheme}://{API}{path}", **options)
+                return self._client.request(method, f"{self.scheme}://{API}{path}", **options)
         except httpx.TransportError as error:
             raise LabError(f"the lab's daemon does not answer: {error}") from None
 

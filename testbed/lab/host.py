@@ -73,11 +73,11 @@ class Host:
     def entered(self) -> Iterator[None]:
         """Move this thread into the host. Sockets opened meanwhile stay there."""
         with Path("/proc/thread-self/ns/net").open() as home, Path("/run/netns", self.namespace).open() as there:
-            _set_namespace(there.fileno())
+            enter_namespace(there.fileno())
             try:
                 yield
             finally:
-                _set_namespace(home.fileno())
+                enter_namespace(home.fileno())
 
 
 def run(*words: Word, stdin: str | None = None) -> str:
@@ -88,6 +88,6 @@ def run(*words: Word, stdin: str | None = None) -> str:
     return done.stdout
 
 
-def _set_namespace(descriptor: int) -> None:
+def enter_namespace(descriptor: int) -> None:
     if _libc.setns(descriptor, _CLONE_NEWNET):
         raise LabError(f"cannot enter a network namespace: {os.strerror(ctypes.get_errno())}")

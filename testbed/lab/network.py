@@ -64,7 +64,8 @@ class Lab:
         config["functions"]["ids"]["kind"] = self.ids_kind
         return config
 
-    def build(self) -> None:
+    def build(self, *, bare: bool = False) -> None:
+        """`bare` leaves the members cabled but not set up."""
         require_machine()
         try:
             self.ledger.open()
@@ -77,9 +78,10 @@ class Lab:
         for number, host in ((3, self.firewall), (5, self.ids), (7, self.ddos)):
             host.create()
             self._cable_member(host, number)
-        members.start_firewall(self.firewall)
-        members.start_ddos_filter(self.ddos)
-        self.start_ids()
+        if not bare:
+            members.start_firewall(self.firewall)
+            members.start_ddos_filter(self.ddos)
+            self.start_ids()
         ends.start_client(self.client)
         ends.start_server(self.server)
 
@@ -131,10 +133,10 @@ class Lab:
 
 
 @contextmanager
-def temporary_lab(*, pickup: bool = False) -> Iterator[Lab]:
+def temporary_lab(*, pickup: bool = False, bare: bool = False) -> Iterator[Lab]:
     lab = Lab(f"{os.getpid()}.{next(_serials)}", pickup=pickup)
     try:
-        lab.build()
+        lab.build(bare=bare)
         yield lab
     finally:
         lab.ledger.abandon()

@@ -6,6 +6,7 @@ import pickle
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -98,3 +99,16 @@ def served_share(requests: Sequence[Request], start_s: float = -math.inf, end_s:
     """Of the requests that were due in the interval; nan if there were none."""
     outcomes = [request.served for request in requests if start_s <= request.due_s < end_s]
     return sum(outcomes) / len(outcomes) if outcomes else math.nan
+
+
+class Reading(Generator):
+    """Clients of the daemon's API. With `every_s` at 0, each asks again as soon as it has its answer."""
+
+    def __init__(self, host: Host, path: str, token: str, clients: int, duration_s: float, every_s: float) -> None:
+        timing = time.monotonic() + LEAD_S, min(duration_s, MAX_DURATION_S), every_s
+        super().__init__(host, "readers", (path, token, clients, *timing))
+
+    @property
+    def answered_s(self) -> list[float]:
+        """How long each request took that was not refused."""
+        return [float(took_s) for status, took_s in map(bytes.split, self._lines[:]) if status == b"200"]

@@ -1,67 +1,20 @@
 """The real daemon on loopback, with no switch: its listeners, its token and its state."""
 
-import signal
 import socket
-import sqlite3
 import ssl
 import struct
 import subprocess
-import sys
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 
-import httpx
 import pytest
 import trustme
-import yaml
 
 from orchestrator.errors import RechainError
 from orchestrator.store import Store
-from testbed import CONFIGS
 from testbed.waiting import wait_for
+from tests.daemon.running import configure, free_port, running
 
 ORDER = "/api/v1/chains/web/order"
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
-
-
-def configure(directory, openflow_port, api_port, **api):
-    config = yaml.safe_load((CONFIGS / "rechain.yaml").read_text())
-    config |= {"state_dir": "state", "openflow": {"listen": f"127.0.0.1:{openflow_port}"}}
-    config |= {"api": {"listen": f"127.0.0.1:{api_port}", **api}, "sflow": {"listen": f"127.0.0.1:{free_port()}"}}
-    (directory / "rechain.yaml").write_text(yaml.safe_dump(config))
-    return [sys.executable, "-m", "orchestrator", "run", directory / "rechain.yaml"]
-
-
-@contextmanager
-def running(directory, context=None, **api):
-    openflow_port, api_port = free_port(), free_port()
-    url = f"{'https' if context else 'http'}://127.0.0.1:{api_port}"
-    with (
-        subprocess.Popen(configure(directory, openflow_port, api_port, **api)) as process,
-        httpx.Client(base_url=url, verify=context or False, trust_env=False) as client,
-    ):
-
-        def alive():
-            with suppress(httpx.TransportError):
-                return client.get("/healthz").is_success
-
-        try:
-            wait_for(alive, "the daemon")
-            client.headers["Authorization"] = f"Bearer {(directory / 'state/token').read_text().strip()}"
-            client.openflow_port, client.directory = openflow_port, directory
-            yield client
-        finally:
-            process.send_signal(signal.SIGTERM)
-    assert process.returncode == 0
-
-
-@pytest.fixture(scope="module")
-def api(tmp_path_factory):
-    with running(tmp_path_factory.mktemp("daemon")) as client:
-        yield client
 
 
 @pytest.mark.parametrize("authorization", ["", "Bearer", "Bearer wrong", "Basic abc", b"Bearer \xe9"])
@@ -125,9 +78,10 @@ def as_agent(api, instance):
 
 def test_an_agents_token_is_good_for_its_own_reports_and_nothing_else(api):
     assert api.post(REPORTS, json={}, headers=as_agent(api, "ids1")).status_code == 200
-    assert api.post(REPORTS, json={}, headers=as_agent(api, "fw1")).status_code == 401
+    assert api.post(REPORTS, json={}, headers=as_agent(api, "fw1")).status_code == 403
+    assert api.post(REPORTS, json={}).status_code == 403
     for method, path in (("GET", "/api/v1/instances/ids1"), ("PUT", ORDER), ("POST", "/api/v1/blocks")):
-        assert api.request(method, path, headers=as_agent(api, "ids1")).status_code == 401
+        assert api.request(method, path, headers=as_agent(api, "ids1")).status_code == 403
 
 
 def test_a_report_is_bounded_and_its_text_stays_text(api):
@@ -205,20 +159,3 @@ def test_the_api_serves_tls(tmp_path):
     authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(tmp_path / "api.pem")
     with running(tmp_path, context, tls={"certificate": "api.pem", "key": "api.pem"}) as client:
         assert client.get("/api/v1/chains").json()["chains"][0]["name"] == "web"
-
-
-def test_a_store_of_format_1_opens_whole(tmp_path):
-    with sqlite3.connect(tmp_path / "state.db") as database:
-        database.executescript("""
-            CREATE TABLE pins (chain TEXT PRIMARY KEY, functions TEXT NOT NULL);
-            INSERT INTO pins VALUES ('web', '["ids", "ddos"]');
-            PRAGMA user_version = 1;
-        """)
-    assert Store(tmp_path).pins() == {"web": ("ids", "ddos")}
-
-
-def test_a_store_that_cannot_be_read_is_named_and_left_as_it_is(tmp_path):
-    (tmp_path / "state.db").write_text("not a database")
-    with pytest.raises(RechainError, match=r"state\.db: file is not a database"):
-        Store(tmp_path)
-    assert (tmp_path / "state.db").read_text() == "not a database"

@@ -1,4 +1,4 @@
-"""A token bucket, with which the agent keeps its own work within bounds whatever the attack."""
+"""A token bucket, to keep work within bounds whatever is thrown at it."""
 
 
 class Allowance:

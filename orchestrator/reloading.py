@@ -1,0 +1,164 @@
+"""Load the config again, all or nothing. The old one is kept, or put back, unless the new is proved and confirmed."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+
+from chains.model import Topology
+from orchestrator.config import Config, load_config
+from orchestrator.controller import Controller
+from orchestrator.errors import NotConfirmed, NotPermitted, RechainError
+from orchestrator.lineup import Lineup
+from orchestrator.report import printable
+from orchestrator.session import Session
+from orchestrator.succession import Succession
+
+# Longer than the admission of any member that is not overloaded.
+TRIAL_S = 3.0
+TRIAL_POLL_S = 0.02
+
+# Rules that packets inside the members still need are kept this long, and twice the longest delay of any member.
+LINGER_S = 0.3
+
+Rehearsal = Callable[[Config], Callable[[], None]]
+"""Raises `RechainError` if the rest of the daemon could not take the config, and else returns the way to make it."""
+
+
+class Reloader:
+    def __init__(self, controller: Controller) -> None:
+        self._controller, self._lock = controller, asyncio.Lock()
+        self.rehearse: Rehearsal = lambda config: lambda: None
+
+    async def on_signal(self) -> None:
+        with suppress(RechainError):  # It is in the log.
+            await self.reload("SIGHUP")
+
+    async def reload(self, actor: str) -> list[str]:
+        """What has changed, in words."""
+        controller = self._controller
+        async with self._lock:
+            try:
+                changes = await self._reload()
+            except RechainError as error:
+                controller.reloads["refused"] += 1
+                controller.reload_problem = cause = printable(str(error).replace("\n", "; "))
+                controller.history.note("reload", "the old config stays", cause, actor=actor, level=logging.ERROR)
+                raise NotPermitted(f"the old config stays: {cause}") from None
+            else:
+                controller.reloads["applied"] += 1
+                controller.reload_problem = None
+                controller.history.note(
+                    "reload", "the config is reloaded", "; ".join(changes) or "no chain changed", actor=actor
+                )
+                return changes
+            finally:
+                controller.publish()
+
+    async def _reload(self) -> list[str]:
+        controller, old = self._controller, self._controller.config
+        new = await asyncio.to_thread(load_config, old.path)
+        if fixed := list(_needing_a_restart(old, new)):
+            raise RechainError(f"{' and '.join(fixed)} can change only with a restart")
+        take_over = self.rehearse(new)
+        successions = {session: session.try_out(new.topology) for session in self._staying(new.topology)}
+        try:
+            await self._prove(successions)
+            controller.tokens.provide_for(old.topology.function_of.keys() | new.topology.function_of.keys())
+        except BaseException:
+            for session in successions:
+                session.end_trial()
+            raise
+        staying, governors = self._staying(new.topology), controller.memory.governors
+        lineups = {session: session.lineup for session in staying}
+        controller.pins.govern(new.topology)
+        self._switch_to(new, {each: (successions.get(each) or each.try_out(new.topology)).lineup() for each in staying})
+        try:
+            await controller.confirmed(session.name for session in staying)
+        except NotConfirmed:
+            controller.memory.governors = governors
+            self._switch_to(old, lineups)
+            await self._let_go()
+            raise
+        take_over()
+        with suppress(RechainError):
+            controller.tokens.provide_for(new.topology.function_of)
+        unpinned = controller.pins.forget_the_impossible()
+        self._forget(old.topology, new.topology)
+        await self._let_go()
+        return [*_changes(old.topology, new.topology), *(f"the pin of {name} is removed" for name in unpinned)]
+
+    def _staying(self, topology: Topology) -> list[Session]:
+        known = self._controller.topology.switches
+        return [each for name, each in self._controller.sessions.items() if topology.switches.get(name) == known[name]]
+
+    async def _prove(self, successions: Mapping[Session, Succession]) -> None:
+        for _ in range(round(TRIAL_S / TRIAL_POLL_S)):
+            if all(each.decided for each in successions.values()):
+                break
+            await asyncio.sleep(TRIAL_POLL_S)
+        for session, succession in successions.items():
+            if objections := list(succession.objections()):
+                raise RechainError("; ".join(objections))
+            if succession.candidates and session.reconciler.problem:
+                raise RechainError(f"switch {session.name}: {session.reconciler.problem}")
+
+    def _switch_to(self, config: Config, lineups: Mapping[Session, Lineup]) -> None:
+        """In one step, so that nothing sees half of each config. Other switches have to connect again."""
+        controller = self._controller
+        controller.config, controller.memory.blocks.topology = config, config.topology
+        if controller.collector and config.sflow:
+            controller.collector.allow(config.sflow.allow)
+        for name, session in list(controller.sessions.items()):
+            if session in lineups:
+                session.take(lineups[session])
+            else:
+                del controller.sessions[name]
+                session.abandon("the config has changed under it")
+        controller.publish()
+
+    async def _let_go(self) -> None:
+        if waiting := [session for session in self._controller.sessions.values() if session.lingering]:
+            delays_s = (pool.observation.delay_s for session in waiting for pool in session.pools.values())
+            await asyncio.sleep(LINGER_S + min(TRIAL_S, 2 * max(delays_s, default=0.0)))
+            for session in waiting:
+                session.let_go()
+            with suppress(NotConfirmed):
+                await self._controller.confirmed(session.name for session in waiting)
+
+    def _forget(self, old: Topology, new: Topology) -> None:
+        memory = self._controller.memory
+        for name in old.function_of.keys() - new.function_of.keys():
+            memory.witnesses.pop(name, None)
+            memory.drained.discard(name)
+            with suppress(RechainError):
+                memory.store.set_drain(name, False)
+
+
+def _needing_a_restart(old: Config, new: Config) -> Iterator[str]:
+    fixed: dict[str, Callable[[Config], object]] = {
+        "openflow.listen": lambda config: config.openflow.listen,
+        "sflow.listen": lambda config: config.sflow and config.sflow.listen,
+        "api.listen": lambda config: config.api.listen,
+        "whether there is api.tls": lambda config: config.api.tls is None,
+        "state_dir": lambda config: config.state_dir,
+    }
+    return (key for key, read in fixed.items() if read(old) != read(new))
+
+
+def _changes(old: Topology, new: Topology) -> Iterator[str]:
+    def parts(topology: Topology) -> dict[str, object]:
+        return {
+            **{f"switch {name}": each for name, each in topology.switches.items()},
+            **{f"chain {name}": each for name, each in topology.chains.items()},
+            **{f"function {name}": each for name, each in topology.functions.items()},
+            **{
+                f"instance {each.name}": each for function in topology.functions.values() for each in function.instances
+            },
+            "the allowlist": topology.allowlist,
+        }
+
+    before, after = parts(old), parts(new)
+    for name in before | after:
+        if before.get(name) != after.get(name):
+            yield f"{name} is {'added' if name not in before else 'removed' if name not in after else 'changed'}"

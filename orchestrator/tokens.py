@@ -1,0 +1,89 @@
+"""Who holds which token. The admin's and each agent's lie in files; others are shown once and kept as hashes."""
+
+import secrets
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from enum import StrEnum
+from hashlib import sha256
+from pathlib import Path
+from tempfile import NamedTemporaryFile
+
+from orchestrator.errors import RechainError, Refused
+from orchestrator.store import Store
+
+MAX_TOKENS = 1024
+
+
+class Role(StrEnum):
+    ADMIN = "admin"
+    READ = "read"
+    AGENT = "agent"
+
+
+@dataclass(frozen=True)
+class Holder:
+    name: str
+    role: Role
+    instance: str | None = None
+    file: str | None = None
+    """Within state_dir, for a token that the daemon made by itself."""
+
+
+class Tokens:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._holders: Mapping[str, Holder] = {}
+        """By digest. It is replaced and never changed, since the API's thread reads it."""
+
+    @property
+    def holders(self) -> dict[str, Holder]:
+        return {holder.name: holder for holder in self._holders.values()}
+
+    def holder_of(self, token: str) -> Holder | None:
+        return self._holders.get(_digest(token))
+
+    def provide_for(self, instances: Iterable[str]) -> None:
+        """Read the files, and write those that are missing."""
+        own = [Holder(f"agent:{name}", Role.AGENT, name, f"agents/{name}") for name in instances]
+        own.append(Holder("admin", Role.ADMIN, file="token"))
+        made = {digest: Holder(name, Role(role), instance) for name, role, instance, digest in self._store.tokens()}
+        self._holders = made | {_digest(self._read(holder)): holder for holder in own}
+
+    def make(self, name: str, role: Role, instance: str | None) -> str:
+        if name in self.holders:
+            raise Refused(f"there is a token named {name} already; revoke it, or choose another name")
+        if sum(each.file is None for each in self._holders.values()) >= MAX_TOKENS:
+            raise Refused(f"there are {MAX_TOKENS} tokens already; revoke some")
+        token = secrets.token_urlsafe(32)
+        self._store.add_token(name, role, instance, _digest(token))
+        self._holders = {**self._holders, _digest(token): Holder(name, role, instance)}
+        return token
+
+    def revoke(self, holder: Holder) -> None:
+        """One that lies in a file is replaced there, so that nobody can be locked out."""
+        if not holder.file:
+            self._store.remove_token(holder.name)
+        others = {digest: each for digest, each in self._holders.items() if each != holder}
+        self._holders = others | ({_digest(self._read(holder, anew=True)): holder} if holder.file else {})
+
+    def _read(self, holder: Holder, *, anew: bool = False) -> str:
+        path = self._store.directory / str(holder.file)
+        try:
+            if not anew and path.exists() and (token := path.read_text(encoding="utf-8-sig").strip()):
+                return token
+            return _write(path, secrets.token_urlsafe(32))
+        except (OSError, ValueError) as error:
+            raise RechainError(f"cannot use the token file {path}: {error}") from None
+
+
+def _write(path: Path, token: str) -> str:
+    path.parent.mkdir(mode=0o700, exist_ok=True)
+    # Written aside and moved in, so that a script waiting for the file never reads half of it.
+    with NamedTemporaryFile("w", dir=path.parent, delete=False) as draft:
+        draft.write(token + "\n")
+    Path(draft.name).replace(path)
+    return token
+
+
+def _digest(token: str) -> str:
+    return sha256(token.encode()).hexdigest()
