@@ -33,8 +33,8 @@ STATUS_S = 0.15
 CONFIRM_TIMEOUT_S = 5.0
 
 # The loop's lag is sampled this often, and the worst of this many samples is shown: enough for a scrape to catch it.
-PULSE_S = 0.1
-LAGS_KEPT = 150
+PULSE_S = 0.2
+LAGS_KEPT = 75
 
 
 class Controller:

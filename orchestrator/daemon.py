@@ -27,8 +27,9 @@ from orchestrator.store import Store
 
 log = logging.getLogger(__name__)
 
-# The longest that the API's thread may keep the interpreter from the control loop. Python's default is five times this.
-THREAD_SLICE_S = 0.001
+# The longest that the API's thread may keep the interpreter from the control loop, which pays it after every system
+# call. Python's default is 5 ms.
+THREAD_SLICE_S = 0.0002
 
 
 def run_daemon(config: Config) -> None:

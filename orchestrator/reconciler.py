@@ -60,7 +60,7 @@ class Reconciler:
     @property
     def catches_probes(self) -> bool:
         """Whether the rules that catch probes are known to be in the switch."""
-        return self._probe_rules <= self._installed.keys()
+        return self.settled or self._probe_rules <= self._installed.keys()
 
     def want(self, steering: list[Rule], passing: list[Rule], ports: Collection[int]) -> None:
         if steering is not self._desired.steering:

@@ -46,6 +46,8 @@ def _named(panel, names):
 
 def timeline(title, description, names, queries, width=24):
     panel = statetimeline.Panel().merge_values(True).legend(common.VizLegendOptions().show_legend(False))
+    # Coloured by thresholds, as is the default, it would show their ranges in place of the values.
+    panel.color_scheme(dashboard.FieldColor().mode(models.FieldColorModeId.FIXED).fixed_color("gray"))
     return _filled(_named(panel, names), title, description, queries, width, 7)
 
 

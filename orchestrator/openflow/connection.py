@@ -8,6 +8,7 @@ import asyncio
 import logging
 import struct
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from itertools import count
 from typing import Any, cast
 
@@ -39,6 +40,12 @@ _PARSERS = {
     ofp.OFPT_BARRIER_REPLY: parser.OFPBarrierReply,
     ofp.OFPT_MULTIPART_REPLY: parser.OFPMultipartReply,
 }
+_MATCH_AT = ofp.OFP_PACKET_IN_SIZE - ofp.OFP_MATCH_SIZE
+
+
+@lru_cache(maxsize=256)
+def _match(raw: bytes) -> Any:
+    return parser.OFPMatch.parser(raw, 0)
 
 
 class Connection(asyncio.Protocol, ProtocolDesc):  # type: ignore[misc]
@@ -114,18 +121,24 @@ class Connection(asyncio.Protocol, ProtocolDesc):  # type: ignore[misc]
                 message = _UNPARSED[part](self, body=[raw[ofp.OFP_MULTIPART_REPLY_SIZE :]], flags=flags)
                 message.xid = xid
                 return message
+        if kind == ofp.OFPT_PACKET_IN:  # Probes come back by the hundred, each with the same match as the last.
+            end = _MATCH_AT + (int.from_bytes(raw[_MATCH_AT + 2 : _MATCH_AT + 4]) + 7) // 8 * 8
+            return parser.OFPPacketIn(self, match=_match(raw[_MATCH_AT:end]), data=raw[end + 2 :])
         return _PARSERS[kind].parser(self, ofp.OFP_VERSION, kind, len(raw), xid, raw)
 
     def send_msg(self, message: Any) -> int:
         if message.xid is None:
             message.set_xid(next(self._xids) & ofp.MAX_XID)
         message.serialize()
+        self.send(bytes(message.buf))
+        return int(message.xid)
+
+    def send(self, message: bytes) -> None:
         if not self._outgoing:
             self._loop.call_soon(self.flush)
-        self._outgoing.append(bytes(message.buf))
+        self._outgoing.append(message)
         if len(self._outgoing) >= _BATCH:
             self.flush()
-        return int(message.xid)
 
     def flush(self) -> None:
         if self._outgoing and not self.closed.done():

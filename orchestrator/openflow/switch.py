@@ -99,9 +99,7 @@ class Switch:
         )
 
     def send_frame(self, port: int, frame: bytes) -> None:
-        output = [parser.OFPActionOutput(port)]
-        message = parser.OFPPacketOut(self.connection, ofp.OFP_NO_BUFFER, ofp.OFPP_CONTROLLER, output, frame)
-        self.connection.send_msg(message)
+        self.connection.send(wire.packet_out_head(port, len(frame)) + frame)
 
     def offer_frame(self, frame: bytes) -> None:
         """Put a frame through the switch's own table."""

@@ -8,6 +8,7 @@ from typing import Any
 
 from os_ken.ofproto import ofproto_v1_3 as ofp
 from os_ken.ofproto import ofproto_v1_3_parser as parser
+from os_ken.ofproto.ofproto_protocol import ProtocolDesc
 
 from chains.rules import VLAN_PRESENT, Action, Actions, Masked, Match, Purpose, Rule, Value, Verb
 from orchestrator.errors import NotConfirmed
@@ -50,6 +51,15 @@ def meter(datapath: Any, number: int, rate_pps: int | None, *, held: bool) -> An
     band = parser.OFPMeterBandDrop(rate_pps, max(_LEAST_BURST, round(rate_pps * _BURST_S)))
     command = ofp.OFPMC_MODIFY if held else ofp.OFPMC_ADD
     return parser.OFPMeterMod(datapath, command, ofp.OFPMF_PKTPS | ofp.OFPMF_BURST, number, [band])
+
+
+@lru_cache(maxsize=4096)
+def packet_out_head(port: int, frame_bytes: int) -> bytes:
+    """All that goes ahead of the frame. Nobody waits for a reply, so every such message has the id 0."""
+    output, datapath = [parser.OFPActionOutput(port)], ProtocolDesc(ofp.OFP_VERSION)
+    message = parser.OFPPacketOut(datapath, ofp.OFP_NO_BUFFER, ofp.OFPP_CONTROLLER, output, bytes(frame_bytes))
+    message.serialize()
+    return bytes(message.buf[:-frame_bytes])
 
 
 def meter_rates(body: bytes) -> dict[int, int]:
