@@ -59,7 +59,7 @@ class Journal:
 
     def judge_classes(self, loads_pps: Mapping[str, int], costs: Mapping[str, Costs], now_s: float) -> None:
         """Changes to classes come in bunches, so each is credited with all that the busiest function gained."""
-        for each in self.decisions:
+        for each in (each for each in self.decisions if each.loads_before_pps.keys() == loads_pps.keys()):
             if (
                 each.cause in _ABOUT_CLASSES
                 and each.applied

@@ -52,6 +52,9 @@ class Labels:
     def vlan_ids(self, arrival: Vlan | None) -> range:
         return range(self.vlan_id(arrival), self.vlan_id(arrival) + self.id_count)
 
+    def used_ids(self, chain: Chain) -> set[int]:
+        return {vlan_id for arrival in chain.arrivals for vlan_id in self.vlan_ids(arrival)}
+
     def tag_for(self, arrival: Vlan | None, visiting: str, owed: Collection[str]) -> Tag:
         own = self.slots[visiting]
         bits = sum(1 << (slot - (slot > own)) for slot in (self.slots[name] for name in owed))

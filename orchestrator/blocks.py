@@ -1,10 +1,12 @@
 """The blocks in force. One that comes from an alert covers that connection alone, because a source can be forged."""
 
 import asyncio
+import logging
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from hashlib import blake2s
 
 from chains.blocks import Block
@@ -51,6 +53,23 @@ class Blocks:
         self._store.remove_block(name)
         self._blocks.pop(name, None)
         self._changed()
+
+    def rename(self, chains: Mapping[str, str]) -> None:
+        for block in [each for each in self if not chains.keys().isdisjoint(each.chains)]:
+            self._blocks[block.id] = replace(block, chains=tuple(chains.get(name, name) for name in block.chains))
+            self._store.add_block(self._blocks[block.id])
+
+    def forget_orphans(self) -> list[str]:
+        """Remove the blocks that are at no chain of the config, and so would be listed and drop nothing."""
+        orphans = [each.id for each in self if self.topology.chains.keys().isdisjoint(each.chains)]
+        for name in orphans:
+            del self._blocks[name]
+            self._history.note(
+                "block", f"block {name} is removed", "the config has none of its chains", level=logging.WARNING
+            )
+            with suppress(RechainError):
+                self._store.remove_block(name)
+        return orphans
 
     def respond(self, function: Function, instance: str, alerts: Iterable[Alert]) -> None:
         if (response := function.response) is None:

@@ -49,6 +49,7 @@ class Controller:
         self.pins = Pins(self.memory, self._replan)
         self.pins.govern(self.topology)
         self.pins.forget_the_impossible()
+        self.memory.blocks.forget_orphans()
         self.collector = Collector(config.sflow.allow, self.sessions) if config.sflow else None
         self.reloads: Counter[str] = Counter(applied=0, refused=0)
         self.reload_problem: str | None = None

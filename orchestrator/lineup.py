@@ -8,6 +8,7 @@ from chains.adoption import Adopted, adopt
 from chains.capacity import Capacity
 from chains.labels import Labels, assign_labels
 from chains.model import Chain, Direction, Function, Instance, Topology
+from chains.plan import Service
 from chains.pools import home
 from chains.rules import Rule
 from orchestrator.member import Member
@@ -26,6 +27,9 @@ class Lineup:
     def members(self) -> list[Member]:
         return [member for pool in self.pools.values() for member in pool.members.values()]
 
+    def is_open(self, chain: str) -> bool:
+        return all(self.pools[name].plan.service is not Service.BLOCK for name in self.topology.chains[chain].functions)
+
 
 @dataclass(frozen=True)
 class Labelling:
@@ -34,6 +38,8 @@ class Labelling:
     topology: Topology
     labels: Mapping[str, Labels]
     held: Mapping[str, Labels]
+    mistakable: frozenset[str] = frozenset()
+    """The chains whose frames could be taken for those of another chain of the config before."""
 
     @classmethod
     def after(cls, held: Mapping[str, Labels], topology: Topology, switch: str) -> "Labelling":
@@ -44,7 +50,7 @@ class Labelling:
 
     def legible(self, function: Function) -> bool:
         """If a bit has had to change its meaning, what is inside a member must be dropped before it serves again."""
-        return all(
+        return self.mistakable.isdisjoint(chain.name for chain, _ in self.users(function)) and all(
             labels.slots.get(name, slot) == slot
             for chain, labels in self.users(function)
             for name, slot in self.held.get(chain.name, labels).slots.items()

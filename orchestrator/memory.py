@@ -9,6 +9,7 @@ from chains.governor import Governor
 from chains.labels import Labels
 from chains.plan import Plan
 from chains.pools import Holders
+from chains.renames import Renames
 from orchestrator.blocks import Blocks
 from orchestrator.errors import RechainError
 from orchestrator.history import History
@@ -38,6 +39,24 @@ class Memory:
         self.holders: dict[str, Holders] = {name: tuple(each) for name, each in self.store.facts("holders").items()}
         """By function, the last that were in force."""
         self._kept: dict[tuple[Fact, str], object] = {}
+
+    def rename(self, renames: Renames) -> None:
+        """What was asked of a thing, or dealt to it, follows it to its new name."""
+        pins, modes = self.store.pins(), self.store.facts("mode")
+        for old, new in renames.chains.items():
+            for name, pin, mode in ((new, pins.get(old), modes.get(old)), (old, None, None)):
+                self.store.set_pin(name, pin)
+                self.store.set_fact("mode", name, mode)
+        for old, new in renames.instances.items():
+            if old in self.drained:
+                self.store.set_drain(new, True)
+                self.store.set_drain(old, False)
+                self.drained ^= {old, new}
+        self.blocks.rename(renames.chains)
+        self.holders |= {
+            renames.functions.get(name, name): tuple(renames.instances.get(each, each) for each in holders)
+            for name, holders in sorted(self.holders.items(), key=lambda item: item[0] in renames.functions)
+        }
 
     def keep(self, plan: Plan) -> None:
         """Labels and holders depend on what went before. Kept, they give an emptied switch the same rules again."""

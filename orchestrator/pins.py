@@ -42,7 +42,7 @@ class Pins:
         self._memory.governors = governors
 
     def forget_the_impossible(self) -> list[str]:
-        """Remove the pins that the config does not permit, and the modes of chains that are gone."""
+        """Remove the pins that the config does not permit, and the modes that override nothing."""
         governors = self._memory.governors
         lost = [name for name in self._store.pins() if name not in governors or not governors[name].pinned]
         with suppress(RechainError):
@@ -51,8 +51,9 @@ class Pins:
                 seen = "the config no longer permits its order"
                 self._memory.history.note("pin", "the pin is removed", seen, chain=name, level=logging.WARNING)
                 self._store.set_pin(name, None)
-            for name in self._store.facts("mode").keys() - governors.keys():
-                self._store.set_fact("mode", name, None)
+            for name, mode in self._store.facts("mode").items():
+                if name not in governors or mode == governors[name].chain.mode:
+                    self._store.set_fact("mode", name, None)
         return lost
 
     def pin(self, name: str, order: Order, lifetime_s: int | None, actor: str) -> None:

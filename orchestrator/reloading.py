@@ -2,10 +2,12 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 
+from chains.admission import State
 from chains.model import Topology
+from chains.renames import Renames
 from orchestrator.config import Config, load_config
 from orchestrator.controller import Controller
 from orchestrator.errors import NotConfirmed, NotPermitted, RechainError
@@ -62,31 +64,34 @@ class Reloader:
             raise RechainError(f"{' and '.join(fixed)} can change only with a restart")
         take_over = self.rehearse(new)
         successions = {session: session.try_out(new.topology) for session in self._staying(new.topology)}
+        renames = Renames.between(old.topology, new.topology)
         try:
             await self._prove(successions)
+            if successions.keys() != set(self._staying(new.topology)):
+                raise RechainError("a switch connected or left meanwhile; try again")
             controller.tokens.provide_for(old.topology.function_of.keys() | new.topology.function_of.keys())
+            controller.memory.rename(renames)
         except BaseException:
             for session in successions:
                 session.end_trial()
             raise
-        staying, governors = self._staying(new.topology), controller.memory.governors
-        lineups = {session: session.lineup for session in staying}
-        controller.pins.govern(new.topology)
-        self._switch_to(new, {each: (successions.get(each) or each.try_out(new.topology)).lineup() for each in staying})
+        lineups = {session: session.lineup for session in successions}
+        were_open = [
+            renames.chains.get(name, name) for each in lineups.values() for name in each.labels if each.is_open(name)
+        ]
+        self._switch_to(new, {session: each.lineup() for session, each in successions.items()})
         try:
-            await controller.confirmed(session.name for session in staying)
-        except NotConfirmed:
-            controller.memory.governors = governors
+            await controller.confirmed(session.name for session in successions)
+            await self._reopened(were_open)
+        except RechainError:
+            with suppress(RechainError):
+                controller.memory.rename(Renames.between(new.topology, old.topology))
             self._switch_to(old, lineups)
             await self._let_go()
             raise
-        take_over()
-        with suppress(RechainError):
-            controller.tokens.provide_for(new.topology.function_of)
-        unpinned = controller.pins.forget_the_impossible()
-        self._forget(old.topology, new.topology)
+        changes = [*_changes(old.topology, new.topology), *self._settle(old.topology, take_over)]
         await self._let_go()
-        return [*_changes(old.topology, new.topology), *(f"the pin of {name} is removed" for name in unpinned)]
+        return changes
 
     def _staying(self, topology: Topology) -> list[Session]:
         known = self._controller.topology.switches
@@ -103,10 +108,23 @@ class Reloader:
             if succession.candidates and session.reconciler.problem:
                 raise RechainError(f"switch {session.name}: {session.reconciler.problem}")
 
+    async def _reopened(self, chains: Sequence[str]) -> None:
+        """A member on ports that were in use for something else can be proved only now, with its chain closed."""
+        for left in reversed(range(round(TRIAL_S / TRIAL_POLL_S))):
+            lineups = [session.lineup for session in self._controller.sessions.values()]
+            closed = [name for each in lineups for name in chains if name in each.labels and not each.is_open(name)]
+            if not closed:
+                return
+            if not left or all(each.admission.state is not State.PROBING for one in lineups for each in one.members):
+                self._controller.publish()
+                raise RechainError(f"{closed[0]} closed: {self._controller.status.chains[closed[0]].cause}")
+            await asyncio.sleep(TRIAL_POLL_S)
+
     def _switch_to(self, config: Config, lineups: Mapping[Session, Lineup]) -> None:
         """In one step, so that nothing sees half of each config. Other switches have to connect again."""
         controller = self._controller
         controller.config, controller.memory.blocks.topology = config, config.topology
+        controller.pins.govern(config.topology)
         if controller.collector and config.sflow:
             controller.collector.allow(config.sflow.allow)
         for name, session in list(controller.sessions.items()):
@@ -126,8 +144,16 @@ class Reloader:
             with suppress(NotConfirmed):
                 await self._controller.confirmed(session.name for session in waiting)
 
-    def _forget(self, old: Topology, new: Topology) -> None:
-        memory = self._controller.memory
+    def _settle(self, old: Topology, take_over: Callable[[], None]) -> Iterator[str]:
+        """The new config stays, whatever goes wrong now. Yields what the operator should know."""
+        controller, memory, new = self._controller, self._controller.memory, self._controller.topology
+        for step in (take_over, lambda: controller.tokens.provide_for(new.function_of)):
+            try:
+                step()
+            except RechainError as error:
+                yield str(error)
+        yield from (f"the pin of {name} is removed" for name in controller.pins.forget_the_impossible())
+        yield from (f"block {name} is removed" for name in memory.blocks.forget_orphans())
         for name in old.function_of.keys() - new.function_of.keys():
             memory.witnesses.pop(name, None)
             memory.drained.discard(name)

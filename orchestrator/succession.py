@@ -1,10 +1,13 @@
-"""Prepare one switch for a new config. What the config asks anew of a member is proved while the old one still runs."""
+"""Prepare one switch for a new config. What it asks anew of a member is proved while the old one still runs."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
 from chains.admission import State
+from chains.labels import Labels
 from chains.model import Function, Instance, Topology
 from chains.plan import Service
+from chains.renames import Renames
 from orchestrator.lineup import Labelling, Lineup
 from orchestrator.member import Member, demands
 from orchestrator.memory import Memory
@@ -15,61 +18,73 @@ from orchestrator.ports import Ports
 class Succession:
     def __init__(self, old: Lineup, topology: Topology, switch: str, ports: Ports, memory: Memory) -> None:
         self._old, self._ports, self._memory = old, ports, memory
-        self._labelling = Labelling.after(old.labels, topology, switch)
+        self._renames = renames = Renames.between(old.topology, topology)
+        self._old_pools = {renames.functions.get(name, name): pool for name, pool in old.pools.items()}
+        self._open = {renames.chains.get(name, name) for name in old.labels if old.is_open(name)}
+        labelling = Labelling.after(renames.labels(old.labels), topology, switch)
+        self._labelling = replace(labelling, mistakable=frozenset(self._mistakable(topology, labelling.labels)))
         self._functions = topology.functions_on(switch)
-        self.candidates: dict[str, Member] = {}
-        for function in self._functions:
-            for instance in function.instances:
-                former = self._former(function, instance)
-                free = not any(
-                    ports.number_of(port) in ports.owned or port in ports.configured for port in instance.ports
-                )
-                if not self._unchanged(function, instance) and (
-                    free or (former and former.instance.ports == instance.ports)
-                ):
-                    self.candidates[instance.name] = self._labelling.member(
-                        function, instance, ports, memory, trusted=False
-                    )
+        self._member_ports = {port for member in old.members for port in member.instance.ports}
+        self.candidates = {
+            instance.name: self._labelling.member(function, instance, ports, memory, trusted=False)
+            for function in self._functions
+            for instance in function.instances
+            if not self._unchanged(function, instance) and self._can_try(instance)
+        }
 
     @property
     def decided(self) -> bool:
         return all(each.admission.state is not State.PROBING for each in self.candidates.values())
 
     def objections(self) -> Iterator[str]:
-        """Functions that would close a chain which is carrying traffic now."""
+        """Functions that would go out of service in a chain which is carrying traffic now."""
+        drained = {self._renames.instances.get(name, name) for name in self._memory.drained}
         for function in self._functions:
-            was = self._old.pools.get(function.name)
-            tried = [
-                self.candidates.get(each.name) for each in function.instances if each.name not in self._memory.drained
-            ]
-            failed = [each for each in tried if each and each.admission.state is State.FAILED]
-            serving = any(self._is_open(chain.name) for chain, _ in self._labelling.users(function))
-            if serving and len(failed) == len(tried) and not (was and was.plan.service is not Service.SERVE):
-                causes = "; ".join(f"{each.instance.name}: {each.cause}" for each in failed) or "all are drained"
-                yield f"no instance of {function.name} could serve: {causes}"
+            was = self._old_pools.get(function.name)
+            wanted = [each for each in function.instances if each.name not in drained]
+            known = [(each.name, self.candidates.get(each.name) or self._unchanged(function, each)) for each in wanted]
+            failed = [f"{name}: {each.cause}" for name, each in known if each and each.admission.state is State.FAILED]
+            serving = any(chain.name in self._open for chain, _ in self._labelling.users(function))
+            if serving and len(failed) == len(wanted) and not (was and was.plan.service is not Service.SERVE):
+                yield f"no instance of {function.name} could serve: {'; '.join(failed) or 'all are drained'}"
 
     def lineup(self) -> Lineup:
         pools = {
             function.name: Pool(
                 function,
                 {instance.name: self._member(function, instance) for instance in function.instances},
-                *(self._ports, self._memory, self._old.pools.get(function.name)),
+                *(self._ports, self._memory, self._old_pools.get(function.name)),
             )
             for function in self._functions
         }
         return Lineup(self._labelling.topology, self._labelling.labels, pools)
 
-    def _is_open(self, name: str) -> bool:
-        functions = self._old.topology.chains[name].functions if name in self._old.labels else ()
-        return bool(functions) and all(self._old.pools[each].plan.service is not Service.BLOCK for each in functions)
+    def _mistakable(self, topology: Topology, labels: Mapping[str, Labels]) -> Iterator[str]:
+        """The chains that take over a VLAN id on which another chain's packets may still be inside a shared member."""
+        for name, own in labels.items():
+            chain = topology.chains[name]
+            for other, held in self._old.labels.items():
+                former = self._old.topology.chains[other]
+                shared = {self._renames.functions.get(each, each) for each in former.functions} & set(chain.functions)
+                if (
+                    shared
+                    and self._renames.chains.get(other, other) != name
+                    and own.used_ids(chain) & held.used_ids(former)
+                ):
+                    yield name
+
+    def _can_try(self, instance: Instance) -> bool:
+        """Probes may go only to ports that are free, or that are a member's under the same name."""
+        ports = self._ports
+        taken = (port for port in instance.ports if ports.number_of(port) in ports.owned or port in ports.configured)
+        return all(port in self._member_ports for port in taken)
 
     def _former(self, function: Function, instance: Instance) -> Member | None:
         """The member that did this function's work on the same two ports, however they are named."""
-        pool, numbers = self._old.pools.get(function.name), list(map(self._ports.number_of, instance.ports))
+        pool, numbers = self._old_pools.get(function.name), list(map(self._ports.number_of, instance.ports))
         for each in pool.members.values() if pool else ():
-            if each.instance.ports == instance.ports or (
-                None not in numbers and numbers == list(map(self._ports.number_of, each.instance.ports))
-            ):
+            same_numbers = None not in numbers and numbers == list(map(self._ports.number_of, each.instance.ports))
+            if same_numbers or each.instance.ports == instance.ports:
                 return each
         return None
 
@@ -79,14 +94,12 @@ class Succession:
         return former if same and self._labelling.legible(function) else None
 
     def _member(self, function: Function, instance: Instance) -> Member:
+        """One that holds packets which would be misread starts untrusted, so that they are dropped."""
         if unchanged := self._unchanged(function, instance):
             return unchanged
         former, candidate = self._former(function, instance), self.candidates.get(instance.name)
-        if (
-            candidate
-            and self._labelling.legible(function)
-            and not (former and candidate.admission.state is State.PROBING)
-        ):
+        clean = self._labelling.legible(function) and (former or self._member_ports.isdisjoint(instance.ports))
+        if candidate and clean and not (former and candidate.admission.state is State.PROBING):
             return candidate
         trusted = former is not None and former.admission.trusted
         return self._labelling.member(function, instance, self._ports, self._memory, trusted=trusted)

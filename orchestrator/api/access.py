@@ -3,11 +3,10 @@
 import time
 from functools import lru_cache
 
-from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from orchestrator.allowance import Allowance
-from orchestrator.api.exchange import problem
+from orchestrator.api.exchange import bearer, problem
 from orchestrator.report import MAX_REPORTS_PER_S
 from orchestrator.tokens import Holder, Role, Tokens
 
@@ -18,11 +17,6 @@ BURST_S = 2
 # Both threads share one interpreter. Beyond a short burst the API takes no more than this share of it.
 CPU_SHARE = 0.4
 CPU_BURST_S = 0.25
-
-
-def bearer(scope: Scope) -> str:
-    scheme, _, token = Headers(scope=scope).get("authorization", "").partition(" ")
-    return token.strip() if scheme.lower() == "bearer" else ""
 
 
 def _objection(holder: Holder, method: str, path: str) -> str | None:
@@ -43,7 +37,7 @@ class Access:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         self._pace()
         app, path = self._app, scope["path"]
-        holder = scope["user"] = self._tokens.holder_of(bearer(scope))
+        holder = self._tokens.holder_of(bearer(scope))
         per_s = MAX_REPORTS_PER_S if holder and holder.role is Role.AGENT else MAX_REQUESTS_PER_S
         if not self._allowance(holder or (scope["client"] or [None])[0], per_s).take(1, time.monotonic()):
             app = problem(429, f"more than {per_s} requests a second", {"Retry-After": "1"})

@@ -54,7 +54,7 @@ def routes(control: Control) -> APIRouter:
     @router.post("/reload", response_model=Reloaded, responses=gives({"changes": ["instance ids2 is added"]}))
     async def reload_config(request: Request) -> Response:
         """Read the config file again. 422 leaves the old config running, and says why."""
-        return answer(Reloaded(await control.run(control.reloader.reload(request.user.name))))
+        return answer(Reloaded(await control.run(control.reloader.reload(control.actor(request)))))
 
     @router.get("/tokens", response_model=_TOKENS.model)
     async def list_tokens(paging: Paging) -> Response:

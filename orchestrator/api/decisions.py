@@ -9,8 +9,7 @@ from fastapi import APIRouter, Header, Query, Request, Response
 from fastapi.responses import StreamingResponse
 from starlette.exceptions import HTTPException
 
-from orchestrator.api.access import bearer
-from orchestrator.api.exchange import LONGEST_PAGE, PAGE, Control, Listing
+from orchestrator.api.exchange import LONGEST_PAGE, PAGE, Control, Listing, bearer
 from orchestrator.api.openapi import gives
 from orchestrator.history import RECORD
 from orchestrator.status import DecisionStatus

@@ -10,7 +10,9 @@ from typing import Annotated, Any, TypeVar
 
 from fastapi import Depends, Query, Request, Response
 from pydantic import BaseModel, TypeAdapter, ValidationError, create_model
+from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
+from starlette.types import Scope
 
 from orchestrator.commands import Commands
 from orchestrator.config.values import suggestion
@@ -20,6 +22,7 @@ from orchestrator.status import Status
 
 # Far above any order or block.
 MAX_BODY_BYTES = 16 * 1024
+BODY_TIMEOUT_S = 10
 
 PAGE, LONGEST_PAGE = 256, 1000
 
@@ -36,6 +39,11 @@ class Problem(BaseModel):
     title: str
     status: int
     detail: str
+
+
+def bearer(scope: Scope) -> str:
+    scheme, _, token = Headers(scope=scope).get("authorization", "").partition(" ")
+    return token.strip() if scheme.lower() == "bearer" else ""
 
 
 def problem(status: int, detail: str, headers: Mapping[str, str] | None = None) -> Response:
@@ -56,7 +64,13 @@ class Control:
         return self.controller.status
 
     def commands(self, request: Request) -> Commands:
-        return Commands(self.controller, request.user.name)
+        return Commands(self.controller, self.actor(request))
+
+    def actor(self, request: Request) -> str:
+        """Asked again at the last moment, since a body may be sent long after its token was revoked."""
+        if (holder := self.controller.tokens.holder_of(bearer(request.scope))) is None:
+            raise HTTPException(401, "the token has been revoked", {"WWW-Authenticate": "Bearer"})
+        return holder.name
 
     async def run(self, work: Coroutine[Any, Any, T]) -> T:
         """It runs to its end even if the client goes away."""
@@ -117,10 +131,14 @@ class Listing:
 async def read_body(request: Request, model: type[Body], limit: int = MAX_BODY_BYTES) -> Body:
     """Read as JSON whatever the content type says, since `curl -d` says something else."""
     body = bytearray()
-    async for chunk in request.stream():
-        body += chunk
-        if len(body) > limit:
-            raise HTTPException(413, f"the body is larger than {limit} bytes")
+    try:
+        async with asyncio.timeout(BODY_TIMEOUT_S):
+            async for chunk in request.stream():
+                body += chunk
+                if len(body) > limit:
+                    raise HTTPException(413, f"the body is larger than {limit} bytes")
+    except TimeoutError:
+        raise HTTPException(408, f"the body did not arrive within {BODY_TIMEOUT_S} s") from None
     try:
         return model.model_validate_json(body.removeprefix(b"\xef\xbb\xbf"))
     except ValidationError as invalid:

@@ -4,12 +4,14 @@ from random import Random
 
 import pytest
 
-from chains.capacity import Capacity
+from chains.capacity import Capacity, Costs
+from chains.decisions import Decision, Journal
 from chains.estimate import estimate, observe
 from chains.gauge import Reading
 from chains.governor import CALM_S, Governor
 from chains.model import Direction
 from chains.orders import permitted_orders
+from chains.planner import Cause
 from tests.networks import chain
 
 TICK_S = 0.025
@@ -127,3 +129,10 @@ def test_a_pin_holds_under_attack_and_the_planner_resumes_without_it():
     world.governor.unpin(world.now_s)
     world.run(0.3, [(["ids"], 60_000)])
     assert world.governor.order[0] == "ids"
+
+
+def test_a_decision_about_functions_that_a_reload_has_removed_is_left_unjudged():
+    journal = Journal()
+    journal.add(stale := Decision(0.0, Cause.LAPSE, "", "", None, {"gone": 5}))
+    journal.judge_classes({"ids": 5}, {"ids": Costs.flat(10)}, 9.0)
+    assert stale.loads_after_pps is None

@@ -40,6 +40,17 @@ def test_a_token_is_in_no_log_record_or_database_and_ends_when_it_is_revoked_wit
     assert not any(each["Authorization"][7:].encode() in kept for each in (reader, agent, api.headers))
 
 
+def test_a_request_that_began_before_its_token_was_revoked_is_refused(api):
+    slow = make(api, "slow", "admin")
+
+    def body():
+        yield b'{"name": "heir", '
+        api.delete("/api/v1/tokens/slow")
+        yield b'"role": "admin"}'
+
+    assert api.post("/api/v1/tokens", content=body(), headers=slow).status_code == 401
+
+
 def test_a_revoked_file_token_is_replaced_in_its_file(api):
     path = api.directory / "state/agents/ddos1"
     before = path.read_text()

@@ -101,6 +101,30 @@ def test_a_config_that_cannot_work_leaves_the_old_one_running_and_says_why(ready
     ]
 
 
+def test_what_is_only_renamed_keeps_its_labels_block_and_drain_and_the_last_healthy_instance_stays(lab):
+    config = lab.config()
+    config["chains"]["web"]["tag"] = 100
+    lab.daemon.start(config)
+    lab.daemon.wait_ready()
+    config = with_function(lab, config, "a")
+    lab.add_instance(config, "firewall", "fw2")
+    reload(lab, config)
+    wait_for(lambda: lab.daemon.instance("fw2")["share"], "the new instance to serve")
+    lab.daemon.call("PUT", "/api/v1/instances/fw2/drain")
+    lab.daemon.call("POST", "/api/v1/blocks", json={"src": "198.19.0.0/24", "chains": "web"})
+    before = [rule.partition(", ")[2] for rule in table(lab)]
+    text = json.dumps(config)
+    renamed = json.loads(text.replace('"web"', '"shop"').replace('"ddos"', '"scrub"').replace('"fw2"', '"second"'))
+    with numbered_traffic(lab, every_s=0.004):
+        assert reload(lab, renamed).status_code == 200
+        assert sorted(rule.partition(", ")[2] for rule in table(lab)) == sorted(before)
+        assert lab.daemon.instance("second")["drained"]
+
+        del renamed["functions"]["firewall"]["instances"]["fw1"]
+        assert "no instance of firewall could serve" in reload(lab, renamed).text
+        assert "no instance of ids could serve" in reload(lab, json.loads(text.replace('"s1:6"', '"s1:66"'))).text
+
+
 def test_a_reload_in_the_middle_of_an_attack_keeps_its_classes(lab):
     config, later = lab.config(), lab.config()
     lab.add_instance(later, "ddos", "ddos2")
