@@ -21,6 +21,8 @@ def listen(key: str, address: Address) -> socket.socket:
         listener = socket.create_server((str(address.host), address.port), family=family, backlog=1024)
     except OSError as error:
         cause = os.strerror(error.errno or 0)
-        raise RechainError(f"cannot listen on {address}: {cause}; change {key}.listen in the config") from None
+        raise RechainError(
+            f"cannot listen on {address}: {cause}; stop what listens there, or change {key}.listen"
+        ) from None
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # Accepted sockets inherit it.
     return listener

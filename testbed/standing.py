@@ -1,7 +1,9 @@
 """The lab that is left standing for a person to play with."""
 
 import os
+import sys
 from collections.abc import Sequence
+from pathlib import Path
 
 from rich.console import Console
 
@@ -56,6 +58,7 @@ def down() -> None:
 def execute(host: str, command: Sequence[str]) -> None:
     lab = _standing()
     hosts = lab.hosts
+    os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
     os.environ["RECHAIN_CONFIG"] = str(lab.daemon.config_path)
     if host not in hosts:
         raise LabError(f"the lab has no host {host!r}; use one of {', '.join(hosts)}")

@@ -13,7 +13,7 @@ from urllib.parse import quote
 
 import typer
 
-from orchestrator.errors import RechainError
+from orchestrator.errors import RechainError, Unreachable
 
 if TYPE_CHECKING:
     from orchestrator.client import Client
@@ -46,6 +46,8 @@ class Remote:
         from orchestrator.config import load_config, values
 
         if self.api is None:
+            if self.config == DEFAULT_CONFIG and not self.config.exists():
+                raise Unreachable(f"there is no {DEFAULT_CONFIG}; say where the daemon is with --config or --api")
             # A mistake elsewhere in the file must not cut the operator off from the daemon that still runs.
             return Client.for_config(load_config(self.config, only=("api", "state_dir")), self.token_file)
         if self.token_file is None:
