@@ -18,6 +18,8 @@ BURST_S = 2
 CPU_SHARE = 0.4
 CPU_BURST_S = 0.25
 
+_HEALTH = ("/healthz", "/readyz", "/metrics")
+
 
 def _objection(holder: Holder, method: str, path: str) -> str | None:
     if holder.role is Role.AGENT or (method == "POST" and path.endswith("/reports")):
@@ -39,7 +41,9 @@ class Access:
         app, path = self._app, scope["path"]
         holder = self._tokens.holder_of(bearer(scope))
         per_s = MAX_REPORTS_PER_S if holder and holder.role is Role.AGENT else MAX_REQUESTS_PER_S
-        if not self._allowance(holder or (scope["client"] or [None])[0], per_s).take(1, time.monotonic()):
+        # Readers cannot use up what changes or a health check need.
+        caller = holder or (scope["client"] or [None])[0], scope["method"] in ("GET", "HEAD"), path in _HEALTH and path
+        if not self._allowance(caller, per_s).take(1, time.monotonic()):
             app = problem(429, f"more than {per_s} requests a second", {"Retry-After": "1"})
         elif path.startswith("/api") and holder is None:
             detail = "send `Authorization: Bearer TOKEN`; the admin's is in the file `token` in state_dir"

@@ -1,7 +1,6 @@
 """The commands that change what a running daemon does."""
 
 import sys
-from enum import StrEnum
 from typing import Annotated
 
 import typer
@@ -10,6 +9,7 @@ from chains.model import Mode
 from orchestrator.cli.remote import ChainName, Remote, calls_daemon, names_of
 from orchestrator.cli.words import block_line, order_line
 from orchestrator.errors import RechainError
+from orchestrator.tokens import Role
 
 commands = typer.Typer()
 token = typer.Typer(no_args_is_help=True, help="Make, list and revoke tokens.")
@@ -17,12 +17,6 @@ commands.add_typer(token, name="token")
 
 InstanceName = Annotated[str, typer.Argument(autocompletion=names_of("instances"), help="Its name in the config.")]
 Force = Annotated[bool, typer.Option("--force", help="Move traffic even if open connections may break.")]
-
-
-class Role(StrEnum):
-    READ = "read"
-    ADMIN = "admin"
-    AGENT = "agent"
 
 
 @commands.command()

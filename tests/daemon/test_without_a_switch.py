@@ -95,6 +95,7 @@ def test_a_report_is_bounded_and_its_text_stays_text(api):
     assert send('{"alerts": [{"rule": "1:1", "dropped": true, "src": "::1", "dst": "127.0.0.1"}]}') == 422
     assert send(" " * 300_000) == 413
     wait_for(lambda: send("{}") == 429, "the rate limit", every_s=0)
+    assert api.get("/healthz").is_success
 
 
 @pytest.mark.parametrize(
