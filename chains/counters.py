@@ -1,9 +1,17 @@
 """A packet counter over the last few seconds, readable at any moment between its samples."""
 
 from bisect import bisect_right
+from typing import TypeVar
 
 # Longer than the queue of any member: Snort's default buffer holds a few seconds of overload.
 HISTORY_S = 15.0
+
+Count = TypeVar("Count", int, float)
+
+
+def growth(total: Count, before: Count) -> Count:
+    """A counter that went back was reset, and has counted from zero."""
+    return total - before if total >= before else total
 
 
 class Series:

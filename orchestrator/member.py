@@ -92,7 +92,7 @@ class Member:
 
     @property
     def _queue_unknown(self) -> bool:
-        """It was under load when this session began, and no heartbeat has yet got through what it had queued."""
+        """It was under load when its switch connected, and no heartbeat has yet got through what it had queued."""
         readings = self.observation.readings
         return any(readings[way].overloaded and not self.prober.answered_s[way] for way in Direction)
 

@@ -10,6 +10,7 @@ from chains.governor import Governor
 from chains.model import Mode, Order, Topology
 from chains.orders import objection
 from orchestrator.errors import RechainError
+from orchestrator.history import DAEMON
 from orchestrator.memory import Memory
 from orchestrator.store import Pin
 
@@ -82,9 +83,7 @@ class Pins:
         was_pinned, order = governor.pinned, governor.order
         governor.unpin(self._loop.time(), seen, actor)
         if was_pinned and governor.order == order:
-            self._memory.history.note(
-                "pin", "the order is no longer pinned", seen, actor=actor or "rechain", chain=name
-            )
+            self._memory.history.note("pin", "the order is no longer pinned", seen, actor=actor or DAEMON, chain=name)
 
     def _time(self, name: str, expires_s: float | None) -> None:
         if timer := self._timers.pop(name, None):

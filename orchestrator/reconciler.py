@@ -6,11 +6,12 @@ Nothing wipes the table, and a change counts as applied only at the barrier repl
 import asyncio
 import logging
 from collections import Counter
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from itertools import chain
 from typing import NamedTuple
 
+from chains.counters import growth
 from chains.difference import difference
 from chains.rules import DROP_PURPOSES, Purpose, Rule
 from orchestrator.errors import NotConfirmed
@@ -98,8 +99,7 @@ class Reconciler:
         counted: Counter[tuple[int, int]] = Counter()
         for rule, packets in installed.items():
             if packets:
-                before = self._installed.get(rule, 0)
-                new = packets - before if packets >= before else packets
+                new = growth(packets, self._installed.get(rule, 0))
                 if rule.purpose in DROP_PURPOSES and isinstance(port := rule.in_port, int):
                     self.drops[port, Purpose(rule.purpose)] += new
                 elif rule.purpose in (Purpose.CLASS, Purpose.SURVIVOR):
@@ -129,12 +129,15 @@ class Reconciler:
         self._answer(waiting, problem)
 
     async def _apply(self, desired: _Table) -> None:
-        held: Collection[Rule] = self._installed
-        if self._applied and self._applied.steering is desired.steering:
-            held = self._applied.passing if not self.settled else ()
-            steps = difference(held, desired.passing if not self.settled else (), self._ports)
+        held: Collection[Rule]
+        wanted: Iterable[Rule]
+        if self.settled:
+            held, wanted = (), ()
+        elif self._applied and self._applied.steering is desired.steering:
+            held, wanted = self._applied.passing, desired.passing
         else:
-            steps = difference(held, chain(*desired), self._ports)
+            held, wanted = self._installed, chain(*desired)
+        steps = difference(held, wanted, self._ports)
         # A rule may name a meter only while it exists, and deleting a meter deletes the rules that name it.
         unused = await self._meters.write()
         for rules in (steps.prepare, steps.redirect):

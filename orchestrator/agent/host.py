@@ -9,7 +9,7 @@ from typing import Any
 
 import psutil
 
-from orchestrator.agent.source import growth
+from chains.counters import growth
 from orchestrator.report import MAX_PROCESSES, HostLoad, Process
 
 RESCAN_S = 2.0

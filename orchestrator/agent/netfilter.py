@@ -7,7 +7,8 @@ from heapq import nlargest
 from itertools import islice, product
 from typing import TypeVar
 
-from orchestrator.agent.source import Drops, growth
+from chains.counters import growth
+from orchestrator.agent.source import Drops
 from orchestrator.report import MAX_PATTERNS, MAX_RULES, Fields, FiringRule
 
 EVERYWHERE = {4: "0.0.0.0/0", 6: "::/0"}

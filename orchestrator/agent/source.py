@@ -25,11 +25,6 @@ class Source(Protocol):
         """Raises `RechainError` while it cannot be read."""
 
 
-def growth(total: float, before: float) -> float:
-    """A counter that went back was reset, and has counted from zero."""
-    return total - before if total >= before else total
-
-
 def output_of(*command: str) -> str:
     try:
         done = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=COMMAND_TIMEOUT_S)

@@ -6,7 +6,8 @@ from contextlib import suppress
 from math import inf
 from typing import Any
 
-from orchestrator.agent.source import Drops, growth
+from chains.counters import growth
+from orchestrator.agent.source import Drops
 from orchestrator.errors import RechainError
 
 # Workers publish their counters this often, and the totals are made every stats.interval, by default 8 s.
