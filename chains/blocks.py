@@ -48,16 +48,16 @@ def block_rules(topology: Topology, switch: str, blocks: Iterable[Block], now_s:
     for block in sorted(blocks, key=lambda block: block.expires_s):
         ends_s = ceil(block.expires_s) + _SLACK_S if block.expires_s - now_s < LONGEST_TIMEOUT_S else 0
         for chain in (topology.chains[name] for name in block.chains if name in topology.chains):
-            if chain.outside.switch == switch:
-                rules |= _rules(block, chain.outside.id, chain.inside.id, ends_s)
+            for direction in Direction:
+                if (edge := chain.entrance(direction)).switch == switch:
+                    rules |= _rules(block, edge.id, direction, ends_s)
     return list(rules.values())
 
 
 @lru_cache(maxsize=8192)
-def _rules(block: Block, outside: PortId, inside: PortId, ends_s: int) -> dict[object, Rule]:
+def _rules(block: Block, port: PortId, direction: Direction, ends_s: int) -> dict[object, Rule]:
     rules = (
         rule(Purpose.BLOCKED, Priority.BLOCK, {"in_port": port, **hdr.pattern(headers, version)}, owner=ends_s)
-        for port, direction in ((outside, Direction.INBOUND), (inside, Direction.OUTBOUND))
         for headers in (hdr.facing(block.headers, each) for each in (Direction if block.function else (direction,)))
         for version in hdr.versions(headers)
     )

@@ -6,8 +6,10 @@ A wrong guess is harmless to inspection, because a class only ever changes the o
 from collections.abc import Iterable, Mapping, Sequence
 from math import inf, sqrt
 
+from chains.abilities import Ability, Fit, mask_needed
 from chains.class_rules import rule_count
 from chains.counting import weigh_by_counts
+from chains.crossings import Leg
 from chains.discovery import MIN_SAMPLES, discover
 from chains.estimate import Observation
 from chains.evidence import Evidence
@@ -16,7 +18,7 @@ from chains.headers import PORT_PROTOCOLS
 from chains.hints import Hints
 from chains.model import Chain, Direction, Headers, Order, Prefix
 from chains.routing import droppers
-from chains.samples import Batch, Leg, Samples
+from chains.samples import Batch, Samples
 from chains.signature import DST_PORT, IPV4_SHIFT, IS_FRAGMENT, IS_IPV6, PROTOCOL, SRC, SRC_PORT, Signature
 from chains.streams import BUCKETS
 from chains.weighing import Class, Scale, Sorted
@@ -41,7 +43,8 @@ _FAMILY = IS_IPV6.mask | IS_FRAGMENT.mask | PROTOCOL.mask
 
 class ClassBook:
     def __init__(self, chain: Chain, allowlist: Sequence[Prefix]) -> None:
-        self.chain = chain
+        self.chain, self.fit = chain, Fit()
+        self._room, self._cramped_s = inf, -inf
         self.samples, self.hints = Samples(), Hints()
         self.samples.is_flood = lambda header: any(header & mask == value for value, mask in self._floods)
         self.classes: list[Class] = []
@@ -57,10 +60,19 @@ class ClassBook:
         self.classes = sorted(classes, key=lambda each: (not each.signature.fragment, -each.signature.mask.bit_count()))
         self._floods = [each.signature for each in self.classes if not each.has_users]
 
+    @property
+    def rules(self) -> int:
+        return sum(rule_count(each.plan) for each in self.classes)
+
+    def give_up(self, rules: int) -> None:
+        """A switch has no room for them. More is tried again when a class would have lapsed."""
+        self._room, self._cramped_s = self.rules - rules, self._updated_s
+        self.keep_within_rule_budget()
+
     def keep_within_rule_budget(self) -> None:
         """The oldest stay, so that a stream of new floods cannot make the rules churn."""
         room = self.chain.max_class_rules // (len(self.chain.arrivals) * max(1, len(self.chain.match)))
-        fitting = []
+        fitting, room = [], int(min(room, self._room if self._updated_s - self._cramped_s < LAPSE_S else inf))
         for each in sorted(self.classes, key=lambda each: each.seen_s):
             if (needed := rule_count(each.plan)) <= room:
                 fitting.append(each)
@@ -91,7 +103,7 @@ class ClassBook:
         shed_pps = sum(
             each.rate_pps * (1 - each.admitted_share)
             for each in self.classes
-            if each.route and each.route[0][0][0] == name
+            if each.route and each.route[0][0][0] == name and (None, name) in self._batches
         )
         batches = [batch for leg, batch in self._batches.items() if leg[1] == name]
         likely_pps = max(0.0, sum(len(each.headers) * each.each_pps for each in batches) - shed_pps)
@@ -117,7 +129,7 @@ class ClassBook:
         for each, legs in groups.items():
             scale.weigh(each, legs, each, order)
             if each.dropper is None and len(each.route) <= 1 and each is not self.rest:
-                each.split_by = _split_field(each.signature, _at_edge(legs))
+                each.split_by = _split_field(each.signature, _at_edge(legs), self.fit)
         if troubled and seeking:
             self._propose(groups, now_s)
         self._try_candidates(groups, scale, order, now_s)
@@ -127,13 +139,13 @@ class ClassBook:
         self, observations: Mapping[str, Observation], entering_pps: float, now_s: float, *, seeking: bool
     ) -> None:
         """With no samples, classes come from what agents report, and all are weighed by their rules' counters."""
-        self._candidates, self._batches = [], {}
+        self._candidates, self._batches, self._updated_s = [], {}, now_s
         for signature, name in self.hints.take(now_s) if seeking and _troubled(observations) else ():
-            if not any(
-                each.signature.covers(signature) and (each.dropper == name or each.signature == signature)
-                for each in self.classes
-            ):
-                new = Class(signature, now_s, now_s - LAPSE_S + CANDIDATE_S, True, drops={name: 1.0}, reported=True)
+            trial_s = now_s - LAPSE_S + CANDIDATE_S
+            if same := next((each for each in self.classes if each.signature == signature), None):
+                same.flooding_s = max(same.flooding_s, trial_s)
+            elif not any(each.signature.covers(signature) and each.dropper == name for each in self.classes):
+                new = Class(signature, now_s, trial_s, True, drops={name: 1.0}, reported=True)
                 self.keep([*self.classes, new] if len(self.classes) < self.chain.max_classes else self.classes)
         for each in self.classes:
             weigh_by_counts(each, observations, entering_pps, now_s)
@@ -170,7 +182,10 @@ class ClassBook:
             headers = _at_edge(legs)
             for value, mask in self._exempt:
                 headers = [header for header in headers if header & mask != value]
-            for signature, samples in discover(headers, lambda each: self.samples.has_users(each, now_s)):
+            if Ability.FRAGMENTS in self.fit.lacking:
+                headers = [header for header in headers if not header & IS_FRAGMENT.mask]
+            kinds = Ability.TCP_FLAGS not in self.fit.lacking
+            for signature, samples in discover(headers, lambda each: self.samples.has_users(each, now_s), kinds=kinds):
                 known = [each.signature for each in (*self.classes, *self._candidates)]
                 narrower = parent is self.rest or (
                     parent.signature.covers(signature) and (samples < 0.8 * len(headers) or parent.has_users)
@@ -234,13 +249,13 @@ def _at_edge(legs: Sorted) -> list[int]:
     return [header for leg, headers in legs.items() if leg[0] is None for header in headers]
 
 
-def _split_field(signature: Signature, headers: Sequence[int]) -> str | None:
+def _split_field(signature: Signature, headers: Sequence[int], fit: Fit) -> str | None:
     """The OpenFlow field whose low bits deal the class most evenly, if any does."""
     version, protocol = signature.version, signature.fixed(PROTOCOL)
     shifts = {f"ipv{version}_src": SRC.shift + (IPV4_SHIFT if version == 4 else 0)}
     if protocol in PORT_PROTOCOLS and not signature.fragment:
         shifts |= {f"{PORT_PROTOCOLS[protocol]}_src": SRC_PORT.shift, f"{PORT_PROTOCOLS[protocol]}_dst": DST_PORT.shift}
-    for name, shift in shifts.items():
+    for name, shift in ((name, shift) for name, shift in shifts.items() if mask_needed(name) not in fit.lacking):
         if len({header >> shift & BUCKETS - 1 for header in headers}) >= min(0.85 * BUCKETS, max(len(headers) / 3, 6)):
             return name
     return None

@@ -1,11 +1,13 @@
 """From topology and plan to one switch's rules. Every port that rechain uses ends in a rule that drops."""
 
 from collections.abc import Iterator
+from itertools import product
 
 from chains.class_rules import class_hop_rules
 from chains.edges import TAG_TYPES, edge_rules
 from chains.model import Direction, Port, Topology
-from chains.plan import Plan
+from chains.plan import Gate, Plan
+from chains.port_steering import PortLane
 from chains.rules import CONTROLLER, PROBE_MACS, PROBE_OUTSIDE_MAC, Action, Pattern, Priority, Purpose, Rule, Verb, rule
 from chains.steering import Lane
 
@@ -15,28 +17,35 @@ _TO_CONTROLLER = (Action(Verb.OUTPUT, CONTROLLER),)
 def compile_rules(topology: Topology, plan: Plan, switch: str) -> list[Rule]:
     rules: list[Rule] = []
     lanes_at: dict[Port, list[Lane]] = {}
-    chains = topology.chains_on(switch)
-    for chain in chains:
-        for direction in Direction:
-            for arrival in chain.arrivals:
-                lane = Lane(topology, plan, chain, direction, arrival)
-                lanes_at.setdefault(chain.entrance(direction), []).append(lane)
+    for chain in (each for each in topology.chains.values() if switch in topology.switches_of(each)):
+        for direction, arrival in product(Direction, chain.arrivals):
+            lane = (PortLane if chain.by_port else Lane)(topology, plan, chain, direction, arrival, switch)
+            if (edge := chain.entrance(direction)).switch == switch:
+                lanes_at.setdefault(edge, []).append(lane)
+            if lane.chain_plan.gate is not Gate.EMPTYING:
                 rules += [*lane.state_rules(), *class_hop_rules(lane)]
     for edge, lanes in lanes_at.items():
         rules += edge_rules(edge, lanes)
-    for function in topology.functions_on(switch):
-        for port in (port for instance in function.instances for port in instance.ports):
-            rules += member_port_rules(port)
-    if any(chain.vlans for chain in chains):
+    for span in (*topology.instances(topology.used_functions), *topology.links):
+        for port in (port for port in span.ports if port.switch == switch):
+            rules += probed_port_rules(port, plan.marks.get(port, 0))
+    rules += plan.transit.rules_on(switch)
+    if any(lane.arrival for lanes in lanes_at.values() for lane in lanes):
         rules += _stacked_tag_test_rules()
     return rules
 
 
-def member_port_rules(port: Port) -> Iterator[Rule]:
+def probed_port_rules(port: Port, mark: int = 0) -> Iterator[Rule]:
+    """For the port of a member or a link."""
     yield rule(Purpose.STRAY, Priority.FLOOR, {"in_port": port.id})
     # Both addresses on both ports: a member's answer to a probe, such as a TCP reset, must not leave the chain either.
     for mac in PROBE_MACS:
-        yield rule(Purpose.PROBE, Priority.PROBE, {"in_port": port.id, "eth_src": mac}, _TO_CONTROLLER)
+        yield rule(Purpose.PROBE, Priority.PROBE, {"in_port": port.id, "eth_src": mac}, _TO_CONTROLLER, owner=mark)
+
+
+def lost_probe_rules() -> list[Rule]:
+    """Catch probes on ports that the config does not name, which tells where a cable really leads."""
+    return [rule(Purpose.PROBE, Priority.LOST_PROBE, {"eth_src": mac}, _TO_CONTROLLER) for mac in PROBE_MACS]
 
 
 def _stacked_tag_test_rules() -> Iterator[Rule]:

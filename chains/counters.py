@@ -27,6 +27,10 @@ class Series:
             stale = bisect_right(self._times, time_s - HISTORY_S) - 1
             del self._times[:stale], self._counts[:stale]
 
+    @property
+    def total(self) -> float:
+        return self._counts[-1] if self._counts else 0.0
+
     def between(self, start_s: float, end_s: float) -> float:
         return max(0.0, self._at(end_s) - self._at(start_s))
 

@@ -30,7 +30,8 @@ def weigh_by_counts(each: Class, observations: Mapping[str, Observation], enteri
         return
     each.rate_pps = each.steady_pps = min(entering_pps, entered / max(span_s, COUNTER_LAG_S / 2))
     admitted_pps = each.rate_pps * each.admitted_share
-    for name in droppers(each.drops):
+    # Its function is asked even while it seems to drop nothing, or one odd window would end the class's meter for good.
+    for name in droppers(each.drops) or [order[0] for order, _ in each.route if len(each.route) == 1]:
         reading = observations[name].readings[Direction.INBOUND]
         if [order[0] for order, _ in each.route] == [name] and reading.offered_pps:
             share = min(1.0, admitted_pps / reading.offered_pps)
@@ -46,6 +47,8 @@ def weigh_by_counts(each: Class, observations: Mapping[str, Observation], enteri
                 each.has_users = each.passes or (each.has_users and not proved)
         missing_pps = reading.offered_pps - reading.passed_pps
         if missing_pps < min(FLOOD_MIN_PPS, admitted_pps * each.drops[name]) / 2:
-            each.drops[name] = 0.0 if each.rate_pps >= FLOOD_MIN_PPS else each.drops[name]
+            # What comes out of a backlog went in before this window, and says nothing about what goes in now.
+            if each.rate_pps >= FLOOD_MIN_PPS and not reading.overloaded:
+                each.drops[name] = 0.0
         elif each.rate_pps * each.drops[name] >= FLOOD_MIN_PPS:
             each.flooding_s = now_s

@@ -107,6 +107,7 @@ def estimate_seen(estimate: Estimate) -> str:
             facts.append(_drops(name, demand.flood_pps / demand.load_pps, demand.load_pps))
         if demand.overloaded:
             facts.append(f"{name} is overloaded")
+    facts += [f"the link {name} is overloaded" for name in estimate.congested]
     return "; ".join(facts) or "no function is dropping a flood"
 
 

@@ -2,37 +2,53 @@
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
+from functools import cache
 
-from chains.rules import Priority, Rule
+from chains.rules import Priority, Purpose, Rule
 
 
 @dataclass(frozen=True)
 class Difference:
-    """Three steps, each to be confirmed before the next, so that no rule is ever relied on before it is there."""
+    """Four steps, each to be confirmed before the next, so that no rule is ever relied on before it is there."""
 
     prepare: list[Rule]
-    """New rules, and rules that now drop: closing a path must not wait on a step that the switch may refuse.
+    """Rules that drop or catch probes, and the way on from states that no packet can be in yet.
 
-    Highest priority first, so that a guard is in place before the wider rule that it guards.
+    None of them sends a packet that is under way anywhere new, and closing a path waits on no other step.
     """
+    extend: list[Rule]
+    """Other new rules. Highest priority first, so that a guard is in place before the wider rule that it guards."""
     redirect: list[Rule]
     delete: list[Rule]
     """Lowest priority first, for the same reason."""
 
     def __len__(self) -> int:
-        return len(self.prepare) + len(self.redirect) + len(self.delete)
+        return len(self.prepare) + len(self.extend) + len(self.redirect) + len(self.delete)
+
+    @property
+    def lays_ground(self) -> bool:
+        return any(rule.carries_on for rule in self.prepare)
 
 
 def difference(installed: Iterable[Rule], desired: Iterable[Rule], ports: Collection[int]) -> Difference:
     held = {rule.key: rule for rule in installed}
     wanted = {rule.key: rule for rule in desired}
-    write = sorted((rule for key, rule in wanted.items() if held.get(key) != rule), key=lambda rule: -rule.priority)
-    delete = [rule for key, rule in held.items() if key not in wanted and _in_the_way(rule, ports)]
-    return Difference(
-        [rule for rule in write if rule.key not in held or not rule.actions],
-        [rule for rule in write if rule.key in held and rule.actions],
-        sorted(delete, key=lambda rule: rule.priority),
+    live = cache(lambda: {rule.state for rule in held.values() if rule.carries_on})
+    steps = Difference(
+        [], [], [], [rule for key, rule in held.items() if key not in wanted and _in_the_way(rule, ports)]
     )
+    steps.delete.sort(key=lambda rule: rule.priority)
+    for rule in sorted(
+        (rule for key, rule in wanted.items() if held.get(key) != rule), key=lambda rule: -rule.priority
+    ):
+        was = held.get(rule.key)
+        if was and was.actions and rule.actions:
+            steps.redirect.append(rule)
+        elif not rule.actions or rule.purpose == Purpose.PROBE or (rule.carries_on and rule.state not in live()):
+            steps.prepare.append(rule)
+        else:
+            (steps.redirect if was else steps.extend).append(rule)
+    return steps
 
 
 def _in_the_way(rule: Rule, ports: Collection[int]) -> bool:

@@ -5,9 +5,10 @@ and a flood is kept as packets a second, which stays the same wherever in the or
 """
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from chains.capacity import Capacity, Costs
+from chains.crossings import NO_CROSSINGS, Crossings
 from chains.gauge import COUNTER_SLACK, FLOOD_MIN_PPS, Reading
 from chains.model import Direction, Order
 
@@ -133,9 +134,40 @@ class Demand:
 
 
 @dataclass(frozen=True)
+class Carriage:
+    """One chain's traffic on the trunks."""
+
+    crossings: Crossings = NO_CROSSINGS
+    trunks: Mapping[str, Observation] = field(default_factory=dict)
+    """Those whose capacity is known. Each reads as inbound."""
+    entering_pps: Mapping[Direction, float] = field(default_factory=dict)
+
+    def congested(self, direction: Direction, source: str | None, target: str | None) -> bool:
+        crossed = self.crossings.legs.get((direction, (source, target)), ())
+        return any(self.trunks[name].overloaded for name in crossed if name in self.trunks)
+
+
+@dataclass(frozen=True)
 class Estimate:
     order: Order
     demands: Mapping[str, Demand]
+    carriage: Carriage = Carriage()
+
+    @property
+    def congested(self) -> list[str]:
+        """The overloaded trunks that the present order crosses."""
+        crossed = self.trunk_loads_pps(self.order)
+        return [name for name, seen in self.carriage.trunks.items() if seen.overloaded and crossed[name]]
+
+    def trunk_loads_pps(self, order: Order) -> dict[str, float]:
+        """This chain's own part."""
+        loads = dict.fromkeys(self.carriage.trunks, 0.0)
+        for way, entering_pps in self.carriage.entering_pps.items() if loads else ():
+            floods_pps = {name: demand.floods_pps[way] for name, demand in self.demands.items()}
+            for name, load_pps in self.carriage.crossings.loads(order, entering_pps, floods_pps, way).items():
+                if name in loads:
+                    loads[name] += load_pps
+        return loads
 
     @property
     def flooded(self) -> bool:
@@ -143,13 +175,13 @@ class Estimate:
 
     @property
     def overloaded(self) -> bool:
-        return any(demand.overloaded for demand in self.demands.values())
+        return any(demand.overloaded for demand in self.demands.values()) or bool(self.congested)
 
     def without_floods_of(self, functions: Collection[str]) -> "Estimate":
         """For choosing the order of what is left, once classes take these functions' floods to them."""
         calm = dict.fromkeys(Direction, 0.0)
         relieved = {name: replace(self.demands[name], floods_pps=calm) for name in functions}
-        return Estimate(self.order, {**self.demands, **relieved})
+        return Estimate(self.order, {**self.demands, **relieved}, Carriage() if relieved else self.carriage)
 
 
 def estimate(
@@ -157,15 +189,23 @@ def estimate(
     observations: Mapping[str, Observation],
     portions: Mapping[tuple[str, Direction], float],
     previous: Estimate | None,
+    carriage: Carriage = Estimate.carriage,
 ) -> Estimate:
-    """`portions` gives this chain's part in the drops of a function that it shares with other chains."""
+    """`portions` gives this chain's part in the drops of a function that it shares with other chains.
+
+    `carriage` has what the edges counted, which is relied on only where a trunk is losing packets.
+    """
+    entering_pps: dict[Direction, float] = {}
     loads = dict.fromkeys(order, 0.0)
     floods: dict[str, dict[Direction, float]] = {name: {} for name in order}
     for direction in Direction:
-        scale = 1.0
+        scale, source, sent_pps = 1.0, None, carriage.entering_pps.get(direction, 0.0)
         for name in direction.along(order):
             reading = observations[name].readings[direction]
-            load_pps = reading.offered_pps * scale
+            if carriage.congested(direction, source, name) and sent_pps > reading.offered_pps >= FLOOD_MIN_PPS:
+                scale = min(MAX_SCALE, scale * sent_pps / reading.offered_pps)
+            source, sent_pps, load_pps = name, reading.passed_pps, reading.offered_pps * scale
+            entering_pps.setdefault(direction, load_pps)
             loads[name] += load_pps
             believed_pps = previous.demands[name].floods_pps[direction] if previous else 0.0
             if direction is Direction.INBOUND and reading.overloaded and reading.handled_pps:
@@ -177,7 +217,7 @@ def estimate(
         name: Demand(loads[name], floods[name], seen.costs, seen.capacity.proven_pps, seen.overloaded)
         for name, seen in ((name, observations[name]) for name in order)
     }
-    return Estimate(order, demands)
+    return Estimate(order, demands, replace(carriage, entering_pps=entering_pps))
 
 
 def _flood_pps(reading: Reading, load_pps: float, believed_pps: float) -> float:

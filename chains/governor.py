@@ -6,7 +6,7 @@ from math import inf
 from chains.decisions import JUDGE_AFTER_S, Decision, Journal, estimate_seen, loads_pps, order_change
 from chains.estimate import Estimate
 from chains.model import Chain, Direction, Order
-from chains.planner import TIE, Cause, Proposal, forecast, propose, propose_trial
+from chains.planner import SAFE, TIE, Cause, Proposal, forecast, propose, propose_trial
 
 # How long a proposal must stand before it is carried out. Users are being hurt during overload, so it is short then.
 CONFIRM_OVERLOADED_S = 0.04
@@ -21,6 +21,9 @@ LONGEST_WAIT_S = 16.0
 CALM_S = 5.0
 LONGEST_CALM_S = 20.0
 
+# Where a reorder closes the chain, what it saves within this time must exceed what is lost meanwhile.
+PAYBACK_S = 2.0
+
 
 class Governor:
     def __init__(self, chain: Chain, journal: Journal | None = None) -> None:
@@ -28,6 +31,8 @@ class Governor:
         self.order = chain.functions
         self.pinned = self.observing = False
         self.journal = journal or Journal()
+        self.gap_s = 0.0
+        """For how long a reorder closes the chain."""
         self._advised: set[str] = set()
         self._last: Decision | None = None
         self._previous = self.order
@@ -83,7 +88,7 @@ class Governor:
                 self._change(proposal, estimate_seen(estimate), now_s)
 
     def _remember(self, estimate: Estimate, now_s: float) -> None:
-        if estimate.flooded:
+        if estimate.flooded or self._needs_trunks_spared(estimate):
             self._flooded_s = now_s
         elif now_s - self._flooded_s >= CALM_S:
             self._seen_ahead.clear()
@@ -93,12 +98,28 @@ class Governor:
             pair for pair in combinations(self.order, 2) if estimate.demands[pair[1]].floods_pps[Direction.INBOUND]
         )
 
+    def _needs_trunks_spared(self, estimate: Estimate) -> bool:
+        """The configured order would fill a trunk that this one does not."""
+        if not estimate.carriage.trunks or self.order == self.chain.functions:
+            return bool(estimate.congested)
+        now, configured = (forecast(estimate, order).fullest_trunk for order in (self.order, self.chain.functions))
+        return configured > max(SAFE, now * (1 + TIE))
+
     def _proposal(self, estimate: Estimate, now_s: float) -> Proposal | None:
-        if estimate.flooded:
+        if estimate.flooded or estimate.congested:
+            if self.chain.by_port:
+                return self._if_worth_the_gap(propose(self.chain, estimate), estimate)
             return propose(self.chain, estimate) or propose_trial(self.chain, estimate, self._seen_ahead)
-        if self.order != self.chain.functions and now_s - self._flooded_s >= self._calm_needed_s:
+        calm_needed_s = LONGEST_CALM_S if self.chain.by_port else self._calm_needed_s
+        if self.order != self.chain.functions and now_s - self._flooded_s >= calm_needed_s:
             return Proposal(self.chain.functions, Cause.CALM)
         return None
+
+    def _if_worth_the_gap(self, proposal: Proposal | None, estimate: Estimate) -> Proposal | None:
+        if proposal is None or proposal.cause is not Cause.RELIEF:
+            return None
+        now, then = (1 / max(1.0, forecast(estimate, order).busiest) for order in (self.order, proposal.order))
+        return proposal if (then - now) * PAYBACK_S > now * min(self.gap_s, PAYBACK_S / 2) else None
 
     def _wait_s(self) -> float:
         return min(LONGEST_WAIT_S, FIRST_WAIT_S * 2.0 ** min(self._misses - 2, 16)) if self._misses > 1 else 0.0
@@ -109,7 +130,7 @@ class Governor:
         if last is None or last.loads_after_pps is not None:
             return
         gain = None
-        if estimate.flooded:
+        if estimate.flooded or last.cause is Cause.RELIEF:
             gain = forecast(estimate, self.order).gain_over(forecast(estimate, self._previous), last.cause)
             if last.expected_gain is not None:
                 self._misses = 0 if gain > TIE else self._misses + 1

@@ -68,9 +68,9 @@ def stated_ids(chain: Chain, slots: int) -> list[int]:
     return [first + offset for first in firsts for offset in range(id_count(slots))]
 
 
-def assign_labels(topology: Topology, switch: str, held: Mapping[str, Labels]) -> dict[str, Labels]:
-    """Label the switch's chains, keeping all that they already hold."""
-    chains = sorted(topology.chains_on(switch), key=lambda chain: chain.name)
+def assign_labels(topology: Topology, held: Mapping[str, Labels]) -> dict[str, Labels]:
+    """Label one fabric's chains, keeping all that they already hold."""
+    chains = sorted(topology.chains.values(), key=lambda chain: chain.name)
     stated = {chain.name: stated_ids(chain, len(chain.functions)) for chain in chains}
     taken = {vlan_id for ids in stated.values() for vlan_id in ids}
     slots = {}

@@ -10,19 +10,15 @@ def lingering(old: Sequence[Rule], new: Sequence[Rule], reassigned: Collection[i
 
     A packet that meets them completes the old config. `reassigned` are the ports that now lead to something else.
     """
-    known = {_state(rule) for rule in new if rule.purpose == Purpose.HOP}
+    known = {rule.state for rule in new if rule.purpose == Purpose.HOP}
     keys = {rule.key for rule in new}
     onward = [
         rule for rule in old if rule.purpose == Purpose.HOP and rule.priority <= Priority.HOP + 1 and rule.actions
     ]
-    kept = [rule for rule in onward if _state(rule) not in known]
+    kept = [rule for rule in onward if rule.state not in known]
     if not kept or any(rule.in_port in reassigned or rule.output in reassigned for rule in kept):
         return []
     ports = {rule.in_port for rule in kept}
     return kept + [
         rule for rule in old if rule.purpose == Purpose.PROBE and rule.in_port in ports and rule.key not in keys
     ]
-
-
-def _state(rule: Rule) -> tuple[object, ...]:
-    return tuple(value for name, value in rule.match if name in ("in_port", "vlan_vid", "vlan_pcp"))

@@ -1,6 +1,6 @@
 """The network as the operator describes it. A topology never changes; a new config is a new topology."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property
@@ -32,6 +32,12 @@ class Mode(StrEnum):
     ADAPTIVE = "adaptive"
     OBSERVE = "observe"
     """Plan and explain, and change no order."""
+
+
+class Steering(StrEnum):
+    TAG = "tag"
+    PORT = "port"
+    """With no tag. The entrances close for each reorder."""
 
 
 class Port(NamedTuple):
@@ -87,6 +93,17 @@ class Instance(Span):
 
 
 @dataclass(frozen=True)
+class Link(Span):
+    """A cable between two switches. Which end counts as outside means nothing."""
+
+    encrypted: bool = False
+
+    @classmethod
+    def between(cls, one: Port, other: Port, *, encrypted: bool = False) -> "Link":
+        return cls(f"{one}-{other}", one, other, encrypted)
+
+
+@dataclass(frozen=True)
 class Response:
     """The IDS rules whose alerts block a connection at the switch, each as gid:sid."""
 
@@ -128,6 +145,13 @@ class Chain(Span):
     max_classes: int = 32
     max_class_rules: int = 256
     mode: Mode = Mode.ADAPTIVE
+    steering: Steering = Steering.TAG
+    encrypted: bool = False
+    """It may cross only links that are."""
+
+    @property
+    def by_port(self) -> bool:
+        return self.steering is Steering.PORT
 
     @property
     def arrivals(self) -> tuple[Vlan | None, ...]:
@@ -146,7 +170,7 @@ class Topology:
     switches: Mapping[str, Switch]
     functions: Mapping[str, Function]
     chains: Mapping[str, Chain]
-    links: tuple[tuple[Port, Port], ...] = ()
+    links: tuple[Link, ...] = ()
     allowlist: tuple[Prefix, ...] = ()
     """Addresses that are never put in a class, and so never shed, nor blocked on an alert."""
 
@@ -155,20 +179,54 @@ class Topology:
         """By the name of any of its instances."""
         return {each.name: function for function in self.functions.values() for each in function.instances}
 
-    def chains_on(self, switch: str) -> list[Chain]:
-        return [chain for chain in self.chains.values() if chain.outside.switch == switch]
+    @cached_property
+    def used_functions(self) -> list[Function]:
+        """One that no chain uses is left alone."""
+        return [self.functions[name] for name in dict.fromkeys(n for c in self.chains.values() for n in c.functions)]
+
+    @cached_property
+    def ports(self) -> list[Port]:
+        spans = [*self.chains.values(), *self.instances(self.used_functions), *self.links]
+        return list(dict.fromkeys(port for span in spans for port in span.ports))
+
+    @cached_property
+    def far_ends(self) -> Mapping[Port, Port]:
+        return {link.entrance(way): link.exit(way) for link in self.links for way in Direction}
+
+    @cached_property
+    def fabrics(self) -> list["Topology"]:
+        """The parts that links hold together. No packet goes from one to another, so each is run by itself."""
+        parts = []
+        for group in joined(self.switches, self.links):
+            chains = {name: each for name, each in self.chains.items() if each.outside.switch in group}
+            functions = {name: self.functions[name] for chain in chains.values() for name in chain.functions}
+            links = tuple(each for each in self.links if each.outside.switch in group)
+            switches = {name: each for name, each in self.switches.items() if name in group}
+            parts.append(Topology(switches, functions, chains, links, self.allowlist))
+        return parts
+
+    def fabric_of(self, switch: str) -> "Topology":
+        return next(each for each in self.fabrics if switch in each.switches)
 
     def chains_through(self, function: str) -> list[Chain]:
         return [chain for chain in self.chains.values() if function in chain.functions]
 
-    def functions_on(self, switch: str) -> list[Function]:
-        """The functions that the switch's chains use. One that no chain uses is left alone."""
-        names = dict.fromkeys(name for chain in self.chains_on(switch) for name in chain.functions)
-        return [self.functions[name] for name in names]
+    def switches_of(self, chain: Chain) -> list[str]:
+        """Those with its edges and members. Its packets may cross others on their way."""
+        spans = [chain, *self.instances(self.functions[name] for name in chain.functions if name in self.functions)]
+        return list(dict.fromkeys(port.switch for span in spans for port in span.ports))
 
-    def ports_on(self, switch: str) -> list[Port]:
-        spans = [
-            *self.chains_on(switch),
-            *(each for function in self.functions_on(switch) for each in function.instances),
-        ]
-        return list(dict.fromkeys(port for span in spans for port in span.ports))
+    @staticmethod
+    def instances(functions: Iterable[Function]) -> list[Instance]:
+        return [each for function in functions for each in function.instances]
+
+
+def joined(switches: Iterable[str], links: Iterable[Link]) -> list[set[str]]:
+    """The groups of switches that these links connect."""
+    groups = {name: {name} for name in switches}
+    for link in links:
+        one, other = sorted((groups.get(port.switch, set()) for port in link.ports), key=len)
+        if one and one is not other:
+            other |= one
+            groups |= dict.fromkeys(one, other)
+    return list({id(group): group for group in groups.values()}.values())

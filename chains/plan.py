@@ -5,10 +5,11 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 
 from chains.labels import Labels
-from chains.model import Function, Order
+from chains.model import Function, Order, Port
 from chains.pools import Holders, home
 from chains.signature import Signature
 from chains.streams import Route
+from chains.transit import Transit
 
 
 class Service(StrEnum):
@@ -17,6 +18,14 @@ class Service(StrEnum):
     SERVE = "serve"
     BLOCK = "block"
     BYPASS = "bypass"
+
+
+class Gate(StrEnum):
+    OPEN = "open"
+    CLOSED = "closed"
+    """Nothing enters, and what is inside goes on."""
+    EMPTYING = "emptying"
+    """Nothing enters, and what comes out of a member is dropped."""
 
 
 @dataclass(frozen=True)
@@ -51,6 +60,7 @@ class ChainPlan:
     """
     classes: tuple[ClassPlan, ...] = ()
     """The narrowest first."""
+    gate: Gate = Gate.OPEN
 
 
 @dataclass(frozen=True)
@@ -61,3 +71,6 @@ class Plan:
     """Whether the switch can tell two tags from one. Listed VLANs are let in only if it can."""
     meters: Mapping[tuple[str, Signature], int] = field(default_factory=dict)
     """The meter that each shed class goes through, by chain and signature. A meter's rate is no part of any rule."""
+    transit: Transit = field(default_factory=Transit)
+    marks: Mapping[Port, int] = field(default_factory=dict)
+    """Numbers for the rules that catch probes to carry in their cookie, which shows when a change has taken hold."""

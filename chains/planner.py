@@ -28,7 +28,7 @@ HOPED_HEADROOM = 2.0
 
 class Cause(StrEnum):
     RELIEF = "relief"
-    """It lowers the busiest function's utilisation."""
+    """It lowers the utilisation of the busiest function or trunk."""
     SAVING = "saving"
     """It lowers the packets handled by all functions together."""
     TRIAL = "trial"
@@ -49,10 +49,11 @@ class Forecast:
     order: Order
     loads_pps: Mapping[str, float]
     utilisations: Mapping[str, float]
+    fullest_trunk: float = 0.0
 
     @property
     def busiest(self) -> float:
-        return max(self.utilisations.values())
+        return max(self.fullest_trunk, *self.utilisations.values())
 
     @property
     def work_pps(self) -> int:
@@ -77,15 +78,22 @@ def forecast(estimate: Estimate, order: Order) -> Forecast:
     for name, demand in estimate.demands.items():
         loads[name] = max(demand.flood_pps, demand.load_pps + now[name] - then[name])
         utilisations[name] = (demand.costs or hoped).utilisation(loads[name] - demand.flood_pps, demand.flood_pps)
-    return Forecast(order, loads, utilisations)
+    own_pps, next_pps = estimate.trunk_loads_pps(estimate.order), estimate.trunk_loads_pps(order)
+    trunks = {
+        name: (max(0.0, seen.offered_pps - own_pps[name]) + next_pps[name]) * costs.pass_s
+        for name, seen in estimate.carriage.trunks.items()
+        if (costs := seen.costs) and (own_pps[name] or next_pps[name])
+    }
+    return Forecast(order, loads, utilisations, max(trunks.values(), default=0.0))
 
 
 def propose(chain: Chain, estimate: Estimate) -> Proposal | None:
-    if not estimate.flooded:
+    if not estimate.flooded and not estimate.congested:
         return None
     now = forecast(estimate, estimate.order)
     floods_pps = {name: demand.flood_pps for name, demand in estimate.demands.items() if demand.flood_pps}
     leaders = sorted(floods_pps, key=floods_pps.__getitem__, reverse=True)
+    leaders += [name for name in estimate.order if estimate.congested and name not in leaders]
     options = [forecast(estimate, order) for order in permitted_orders(chain, leaders)]
     if now.busiest > BUSY:
         lightest = _about_least(options, lambda each: each.busiest)
@@ -151,8 +159,8 @@ def _risk(estimate: Estimate, option: Forecast) -> float:
 
 
 def _harmless(estimate: Estimate, now: Forecast, option: Forecast) -> bool:
-    """Whether no function would get more than it has now or is known to carry."""
-    return all(
+    """Whether no function or trunk would get more than it has now or is known to carry."""
+    return option.fullest_trunk <= max(SAFE, now.fullest_trunk * (1 + TIE)) and all(
         option.loads_pps[name] <= now.loads_pps[name] * (1 + TIE)
         or (option.utilisations[name] <= SAFE if demand.costs else option.loads_pps[name] <= demand.proven_pps)
         for name, demand in estimate.demands.items()

@@ -12,6 +12,7 @@ import highspy
 import numpy as np
 
 from chains.capacity import Costs
+from chains.crossings import Crossings
 from chains.model import Order
 from chains.streams import BUCKETS, Route, Stream, total_work
 
@@ -74,20 +75,30 @@ Matrix = np.ndarray[tuple[int, ...], np.dtype[np.float64]]
 
 
 def _works(mixed: Mixed, names: Sequence[str], costs: Mapping[str, Costs]) -> Matrix:
-    """`streams.work` for every order at once: a row for each order, a column for each function."""
+    """`streams.work` for every order at once: a row for each order, a column for each function or trunk."""
     stream = mixed.stream
     drops = np.array([stream.drops.get(name, 0.0) for name in names])
-    ahead, visited = _precedence(tuple(mixed.orders), tuple(names))
-    passed = np.maximum(1 - ahead @ drops - drops, 0)
+    ahead, visited = _precedence(tuple(mixed.orders), tuple(names), stream.crossings)
+    passed = np.maximum(visited - ahead @ drops - drops, 0)
     pass_s, drop_s = np.array([(costs[name].pass_s, costs[name].drop_s) for name in names]).T
-    return np.asarray(stream.rate_pps * visited * (passed * pass_s + drops * drop_s))
+    return np.asarray(stream.rate_pps * (passed * pass_s + drops * drop_s))
 
 
 @lru_cache(maxsize=256)
-def _precedence(orders: tuple[Order, ...], names: tuple[str, ...]) -> tuple[Matrix, Matrix]:
-    """By order, function and other function, whether the other is ahead; and which functions the orders visit."""
-    ahead = [[[a in order and b in order[: order.index(a)] for b in names] for a in names] for order in orders]
-    return np.array(ahead, dtype=float), np.array([name in orders[0] for name in names], dtype=float)
+def _precedence(orders: tuple[Order, ...], names: tuple[str, ...], crossings: Crossings) -> tuple[Matrix, Matrix]:
+    """By order, name and function, the visits that come after the function; and by order and name, all visits."""
+    visited = np.array([[name in order for name in names] for order in orders], dtype=float)
+    ahead = np.array(
+        [[[a in order and b in order[: order.index(a)] for b in names] for a in names] for order in orders], dtype=float
+    )
+    for row, order in enumerate(orders):
+        crossed = crossings.loads(order, 1.0, {})
+        for function in order if crossed else ():
+            left = crossings.loads(order, 1.0, {function: 1.0})
+            for trunk in crossed.keys() & set(names):
+                visited[row, names.index(trunk)] = crossed[trunk]
+                ahead[row, names.index(trunk), names.index(function)] = crossed[trunk] - left[trunk]
+    return ahead, visited
 
 
 def _solve(works: Sequence[Matrix], base: Matrix, novelty: Matrix) -> list[Matrix]:

@@ -74,6 +74,7 @@ class Priority(IntEnum):
     ANY_NEIGHBOUR = 33002
     TAGGED = 33001
     FLOOR = 33000
+    LOST_PROBE = 32999
 
 
 class Purpose(IntEnum):
@@ -84,6 +85,8 @@ class Purpose(IntEnum):
     PROBE = 3
     CLASS = 4
     SURVIVOR = 5
+    TRANSIT = 6
+    PORT_HOP = 7
     TAGGED = 16
     UNMATCHED = 17
     FORGED_PROBE = 18
@@ -94,6 +97,7 @@ class Purpose(IntEnum):
 
 
 DROP_PURPOSES = tuple(purpose for purpose in Purpose if purpose >= Purpose.TAGGED)
+_UNDER_WAY = frozenset({Purpose.HOP, Purpose.TRANSIT, Purpose.PORT_HOP})
 _COOKIE_MARK = 0x7263
 
 
@@ -124,6 +128,23 @@ class Rule(NamedTuple):
     @property
     def picks_share(self) -> bool:
         return self.priority % STEP == 1
+
+    @property
+    def optional(self) -> bool:
+        """A class's rule or a block: traffic is steered without it."""
+        return self.purpose in (Purpose.CLASS, Purpose.BLOCKED) or (
+            self.ours and Priority.HOP + STEP <= self.priority < Priority.FRAGMENT_HOP
+        )
+
+    @property
+    def state(self) -> tuple[Value, ...]:
+        """Where a packet that is under way comes in, and with what tag."""
+        return tuple(value for name, value in self.match if name in ("in_port", "vlan_vid", "vlan_pcp"))
+
+    @property
+    def carries_on(self) -> bool:
+        """It forwards packets that are already in a chain."""
+        return bool(self.actions) and self.purpose in _UNDER_WAY
 
     @property
     def ours(self) -> bool:

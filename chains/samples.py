@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 
+from chains.crossings import Leg
 from chains.signature import KIND, PROTOCOL, SRC, TCP, TCP_FLAGS, Signature
 
 # Enough to see a group that is a fiftieth of a leg's traffic, and few enough to sort every tick.
@@ -23,8 +24,8 @@ ONSET_S = 0.5
 
 _EVERY_CONNECTION = (TCP_FLAGS["syn"], TCP_FLAGS["ack"], TCP_FLAGS["ack"] | TCP_FLAGS["fin"])
 
-Leg = tuple[str | None, str | None]
-"""From one function to the next. None is the edge."""
+ELSEWHERE = ":"
+"""A leg between switches is sampled as two: one that ends here, and one that starts here."""
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Decide, tick by tick, which classes of one switch are metered and at what rate."""
+"""Decide, tick by tick, which classes of one fabric are metered and at what rate."""
 
 from collections.abc import Mapping, Sequence
 from math import inf

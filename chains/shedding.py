@@ -10,7 +10,7 @@ from math import exp, inf, sqrt
 
 from chains.capacity import Costs
 from chains.estimate import Observation
-from chains.streams import Stream, reach, total_work, work
+from chains.streams import Stream, total_work, work
 
 # A function is filled to this, which leaves room for users' bursts. It starts lower: there is a queue to drain, and a
 # capacity learned in the first moments of an overload may be too high.
@@ -81,7 +81,7 @@ class Budget:
 
 
 def burdened(stream: Stream) -> list[str]:
-    return [name for name, share in reach(stream.route, stream.drops).items() if share >= MIN_REACH]
+    return [name for name, share in stream.burdens.items() if share >= MIN_REACH]
 
 
 def limits_pps(

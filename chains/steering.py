@@ -10,12 +10,14 @@ from functools import cached_property
 from itertools import combinations
 
 from chains.headers import ETH_TYPES, FRAGMENT, intersection
-from chains.model import Chain, Direction, Order, PortId, Topology, Vlan
+from chains.labels import Tag
+from chains.model import Chain, Direction, Instance, Order, Port, Topology, Vlan
 from chains.orders import next_function
-from chains.plan import ChainPlan, Plan, Service
+from chains.plan import ChainPlan, Gate, Plan, Service
 from chains.pools import selections
 from chains.rules import VLAN_PRESENT, Action, Actions, Pattern, Priority, Purpose, Rule, Verb, owner_id, rule
 from chains.signature import Signature
+from chains.transit import Delivery
 
 State = tuple[str, frozenset[str]]
 """The function that a packet comes back from, and those that it still owes."""
@@ -26,13 +28,14 @@ Branch = tuple[int, Pattern, Actions]
 
 @dataclass(frozen=True)
 class Lane:
-    """The frames of one chain that travel one way and arrived alike: untagged, or on one listed VLAN."""
+    """The frames of one chain that travel one way and arrived alike, untagged or on one listed VLAN, at one switch."""
 
     topology: Topology
     plan: Plan
     chain: Chain
     direction: Direction
     arrival: Vlan | None
+    switch: str
 
     @cached_property
     def chain_plan(self) -> ChainPlan:
@@ -57,19 +60,18 @@ class Lane:
         signature: Signature | None = None,
     ) -> list[Rule]:
         """Take frames in from the edge, owing every function. `order` and `signature` are a class's."""
-        if any(self.plan.pools[name].service is Service.BLOCK for name in self.chain.functions):
+        blocked = any(self.plan.pools[name].service is Service.BLOCK for name in self.chain.functions)
+        if blocked or self.chain_plan.gate is not Gate.OPEN:
             return [rule(Purpose.CLOSED, priority, pattern)]
         held = fragment and self.chain_plan.hold_fragments
         first: Actions = ()
         if signature and (meter := self.plan.meters.get((self.chain.name, signature))):
             first += (Action(Verb.METER, meter),)
-        if self.arrival is None:
-            first += (Action(Verb.PUSH_TAG), Action(Verb.SET_VLAN, self.chain_plan.labels.vlan_id(None)))
         ranking = self.chain.functions if held else order or self.chain_plan.order
         purpose = Purpose.CLASS if signature else Purpose.ENTRY
         owner = class_owner(self.chain.name, signature) if signature else owner_id(self.chain.name)
         return [
-            rule(purpose, rank, match, first + actions, owner=owner, slot=held)
+            rule(purpose, rank, match, actions and first + self._entering(actions), owner=owner, slot=held)
             for rank, match, actions in self._onward(priority, pattern, self.chain.functions, ranking)
         ]
 
@@ -95,44 +97,73 @@ class Lane:
     ) -> Iterator[Rule]:
         """Go on from a state by `order`. `counted` is the class that these rules count the survivors of."""
         (name, owed), labels = state, self.chain_plan.labels
+        if not self.instances_here(name):
+            return
         tag = labels.tag_for(self.arrival, name, owed)
         purpose = Purpose.SURVIVOR if counted else Purpose.HOP
         owner = class_owner(self.chain.name, counted) if counted else owner_id(self.chain.name, name)
         label = {"vlan_vid": VLAN_PRESENT | tag.vlan_id, "vlan_pcp": tag.priority, **pattern}
         branches = self._onward(priority, label, owed, order)
-        for instance in self.topology.functions[name].instances:
+        for instance in self.instances_here(name):
             port = {"in_port": instance.exit(self.direction).id}
             # What comes out of a member that is not trusted has not been inspected, so it goes no further.
             trusted = instance.name in self.plan.pools[name].trusted
             for rank, match, actions in branches if trusted else [(priority, label, ())]:
                 yield rule(purpose, rank, {**match, **port}, actions, owner=owner, slot=labels.slots[name])
 
+    def instances_here(self, name: str) -> list[Instance]:
+        """Those that hand this lane's frames back to this switch."""
+        instances = self.topology.functions[name].instances
+        return [each for each in instances if each.exit(self.direction).switch == self.switch]
+
     def _onward(self, priority: int, pattern: Pattern, owed: Collection[str], order: Order) -> list[Branch]:
-        due, labels = frozenset(owed) - self._bypassed, self.chain_plan.labels
+        due = frozenset(owed) - self._bypassed
         stop = next_function(self.direction.along(order), due)
         if stop is None:
-            restore = self._relabel(self.arrival.id, self.arrival.priority) if self.arrival else (Action(Verb.POP_TAG),)
-            return [(priority, pattern, (*restore, Action(Verb.OUTPUT, self.chain.exit(self.direction).id)))]
+            return [(priority, pattern, self._leave())]
         pool = self.plan.pools[stop]
         if pool.service is Service.BLOCK:
             return [(priority, pattern, ())]
-        relabel, ports = self._relabel(*labels.tag_for(self.arrival, stop, due - {stop})), self._entrances
-        branches = [(priority, pattern, (*relabel, Action(Verb.OUTPUT, ports[pool.holders[0]])))]
+        tag, ports = self.chain_plan.labels.tag_for(self.arrival, stop, due - {stop}), self._entrances
+        branches = [(priority, pattern, self._visit(ports[pool.holders[0]], tag))]
         end = "src" if self.direction is Direction.INBOUND else "dst"
         for name, bits in selections(pool.holders):
             for version, eth_type in ETH_TYPES.items():
                 if part := intersection(pattern, {"eth_type": eth_type, f"ipv{version}_{end}": bits}):
-                    branches.append((priority + 1, part, (*relabel, Action(Verb.OUTPUT, ports[name]))))
+                    branches.append((priority + 1, part, self._visit(ports[name], tag)))
         return branches
 
-    def _relabel(self, vlan_id: int, priority: int) -> Actions:
-        renumber = (Action(Verb.SET_VLAN, vlan_id),) if self.chain_plan.labels.id_count > 1 else ()
-        return *renumber, Action(Verb.SET_PRIORITY, priority)
+    def _entering(self, actions: Actions) -> Actions:
+        if self.arrival or actions[0].verb is Verb.POP_TAG:
+            return actions[not self.arrival :]
+        renumber = Action(Verb.SET_VLAN, self.chain_plan.labels.vlan_id(None))
+        return Action(Verb.PUSH_TAG), *(() if actions[0].verb is Verb.SET_VLAN else (renumber,)), *actions
+
+    def _leave(self) -> Actions:
+        port = self.chain.exit(self.direction)
+        if self.arrival:
+            return self._visit(port, Tag(self.arrival.id, self.arrival.priority))
+        if port.switch == self.switch:
+            return Action(Verb.POP_TAG), Action(Verb.OUTPUT, port.id)
+        return self._across(Delivery(port, self.chain_plan.labels.vlan_id(None), untags=True))
+
+    def _visit(self, port: Port, tag: Tag) -> Actions:
+        label = Action(Verb.SET_PRIORITY, tag.priority)
+        if port.switch != self.switch:
+            return self._across(Delivery(port, tag.vlan_id), label)
+        renumber = (Action(Verb.SET_VLAN, tag.vlan_id),) if self.chain_plan.labels.id_count > 1 else ()
+        return *renumber, label, Action(Verb.OUTPUT, port.id)
+
+    def _across(self, delivery: Delivery, *also: Action) -> Actions:
+        """Into the tunnel that ends at another switch's port. With no path there, the frame is dropped."""
+        if tunnel := self.plan.transit.tunnel(self.switch, delivery, encrypted=self.chain.encrypted):
+            return Action(Verb.SET_VLAN, self.plan.transit.ids[tunnel]), *also, Action(Verb.OUTPUT, tunnel.start.id)
+        return ()
 
     @cached_property
-    def _entrances(self) -> dict[str, PortId]:
+    def _entrances(self) -> dict[str, Port]:
         instances = (each for name in self.chain.functions for each in self.topology.functions[name].instances)
-        return {each.name: each.entrance(self.direction).id for each in instances}
+        return {each.name: each.entrance(self.direction) for each in instances}
 
 
 def class_owner(chain: str, signature: Signature) -> int:

@@ -1,4 +1,4 @@
-"""Plan all of one switch's chains, in rising strength: order, signatures, split, shed."""
+"""Plan all of one fabric's chains, in rising strength: order, signatures, split, shed."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
@@ -9,7 +9,7 @@ from typing import NamedTuple
 from chains.capacity import Costs
 from chains.classes import ClassBook
 from chains.decisions import Decision, class_change, class_seen, relief
-from chains.estimate import Demand, Estimate, Observation, estimate
+from chains.estimate import Carriage, Demand, Estimate, Observation, estimate
 from chains.gauge import FLOOD_MIN_PPS, Window
 from chains.governor import Governor
 from chains.model import Chain, Direction, Order, Topology
@@ -32,6 +32,8 @@ UNKNOWN_HEADROOM = 1.25
 # While others are overloaded, a function that is not is asked for this much more each second, up to that headroom.
 HOPE_PER_S = 0.1
 
+_NO_CARRIAGE = Carriage()
+
 Portions = Callable[[Chain], Mapping[tuple[str, Direction], float]]
 
 
@@ -44,8 +46,9 @@ class Entering(NamedTuple):
 
 
 class Strategy:
-    def __init__(self, topology: Topology, governors: Mapping[str, Governor], *, has_meters: bool) -> None:
-        self.has_meters = has_meters
+    def __init__(self, topology: Topology, governors: Mapping[str, Governor]) -> None:
+        self.carriages: Mapping[str, Carriage] = {}
+        """By chain, for those that cross links."""
         self.books: dict[str, ClassBook] = {}
         self.held_fragments: Collection[str] = ()
         """The chains whose fragments keep to the configured order."""
@@ -69,9 +72,28 @@ class Strategy:
         self._estimates = {name: each for name, each in self._estimates.items() if name in kept}
 
     def class_plans(self, name: str) -> tuple[ClassPlan, ...]:
-        governor = self._governors[name]
-        classes = () if governor.pinned or governor.observing else self.books[name].classes
+        classes = self.books[name].classes if self._seeking(name) and not self._governors[name].observing else ()
         return tuple(each.plan for each in classes if each.route)
+
+    def make_room(self, chains: Collection[str], rules: int) -> bool:
+        """Give up classes of these chains, and tell whether they had any."""
+        fullest = max(
+            (self.books[name] for name in chains if self.class_plans(name)), key=lambda book: book.rules, default=None
+        )
+        if fullest:
+            fullest.give_up(rules)
+        return fullest is not None
+
+    def _seeking(self, name: str) -> bool:
+        book = self.books[name]
+        return not (self._governors[name].pinned or book.chain.by_port or book.fit.fixed) and book.chain.max_classes > 0
+
+    def _stream(self, name: str, each: Class) -> Stream:
+        return each.stream(self._governors[name].order, self.carriages.get(name, _NO_CARRIAGE).crossings)
+
+    @property
+    def _trunks(self) -> dict[str, Observation]:
+        return {name: seen for each in self.carriages.values() for name, seen in each.trunks.items()}
 
     def step(
         self,
@@ -89,7 +111,7 @@ class Strategy:
         counted_pps, sampled_pps = entering
         for name, book in self.books.items():
             governor = self._governors[name]
-            seeking = not governor.pinned and book.chain.max_classes > 0
+            seeking = self._seeking(name)
             own = {each: observations[each] for each in book.chain.functions}
             if sampled_pps is None:
                 book.update_unsampled(own, counted_pps, now_s, seeking=seeking)
@@ -112,8 +134,9 @@ class Strategy:
             governor = self._governors[name]
             if sampled_pps is not None and any(each.route for each in book.classes):
                 self._estimates[name] = self._as_if_one_order(book)
-            elif name in settled:
-                measured = estimate(governor.order, observations, portions(book.chain), self._estimates.get(name))
+            elif name in settled and not book.fit.fixed:
+                previous, carriage = self._estimates.get(name), self.carriages.get(name, _NO_CARRIAGE)
+                measured = estimate(governor.order, observations, portions(book.chain), previous, carriage)
                 self._estimates[name] = measured.without_floods_of(book.flooded(now_s))
             else:
                 continue
@@ -126,7 +149,7 @@ class Strategy:
             name: known.get(name)
             or Costs.flat(max(peers_pps, UNKNOWN_HEADROOM * seen.capacity.proven_pps, FLOOD_MIN_PPS))
             for name, seen in self._observations.items()
-        }
+        } | {name: costs for name, seen in self._trunks.items() if (costs := seen.capacity.costs or seen.costs)}
 
     def _streams(self, leaving_out: Collection[Class] = ()) -> list[Stream]:
         """All traffic as it is routed and metered now."""
@@ -137,7 +160,7 @@ class Strategy:
         for name, book in self.books.items():
             for each in (*book.classes, book.rest):
                 if each not in leaving_out:
-                    stream = each.stream(self._governors[name].order)
+                    stream = self._stream(name, each)
                     streams.append(replace(stream, rate_pps=min(stream.rate_pps, each.limit_pps or inf)))
         return streams
 
@@ -152,13 +175,13 @@ class Strategy:
                 elif each.dropper and (route := whole(soonest(orders, each.dropper))) != each.route:
                     each.route, each.routed_s = route, now_s
                 elif not each.dropper and droppers(each.drops) and each.steady_pps >= FLOOD_MIN_PPS:
-                    mixed[each] = Mixed(each.stream(self._governors[name].order), orders, each.split_by is not None)
+                    mixed[each] = Mixed(self._stream(name, each), orders, each.split_by is not None)
                 if not each.route and any(other.limit_pps for other in book.classes):
                     # With no rule of its own it would fall into a wider class's meter.
                     each.route, each.routed_s = whole(self._governors[name].order), now_s
         if not mixed or now_s - self._split_s < SPLIT_EVERY_S:
             return
-        if not any(seen.capacity.costs and seen.overloaded for seen in self._observations.values()):
+        if not any(seen.capacity.costs and seen.overloaded for seen in {**self._observations, **self._trunks}.values()):
             return
         self._split_s, fixed = now_s, self._streams(mixed)
         ages_s = {
@@ -191,7 +214,7 @@ class Strategy:
             change = (
                 f"would go {route_words(whole(soonest(orders, each.dropper)))}" if each.dropper else "could be split"
             )
-            change += ", and could be shed" if self.has_meters and book.sheddable(each) else ""
+            change += ", and could be shed" if book.fit.has_meters and book.sheddable(each) else ""
             loads_pps = {name: round(self._observations[name].offered_pps) for name in book.chain.functions}
             self._governors[book.chain.name].journal.add(
                 Decision(
@@ -209,11 +232,11 @@ class Strategy:
         floods = {}
         for name, book in self.books.items():
             for each in book.classes:
-                if self.has_meters and each.route and book.sheddable(each):
-                    floods[each] = each.stream(self._governors[name].order)
+                if book.fit.has_meters and each.route and book.sheddable(each):
+                    floods[each] = self._stream(name, each)
                 else:
                     each.limit_pps, each.over_limit_s = None, -inf
-        self._shedder.step(floods, self._streams(floods), self._observations, costs, now_s)
+        self._shedder.step(floods, self._streams(floods), {**self._observations, **self._trunks}, costs, now_s)
 
     def _as_if_one_order(self, book: ClassBook) -> Estimate:
         """The chain as it would be with no classes. The order then stays the best one for a flood that slips out."""
@@ -227,7 +250,9 @@ class Strategy:
             floods = {Direction.INBOUND: flood_pps if flood_pps >= FLOOD_MIN_PPS else 0.0, Direction.OUTBOUND: 0.0}
             load_pps += seen.readings[Direction.OUTBOUND].offered_pps
             demands[name] = Demand(load_pps, floods, proven_pps=seen.capacity.proven_pps)
-        return Estimate(order, demands)
+        carriage = self.carriages.get(book.chain.name, _NO_CARRIAGE)
+        entering_pps = {**carriage.entering_pps, Direction.INBOUND: sum(each.rate_pps for each in streams)}
+        return Estimate(order, demands, replace(carriage, entering_pps=entering_pps))
 
     def _record(
         self,

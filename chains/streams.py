@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from chains.capacity import Costs
+from chains.crossings import NO_CROSSINGS, Crossings
 from chains.model import Order
 
 # A split deals a class into this many buckets, by the low bits of a header field.
@@ -23,6 +24,16 @@ class Stream:
     route: Route
     drops: Mapping[str, float] = field(default_factory=dict)
     """The share of the whole stream that each function drops by verdict. No two functions drop the same packet."""
+    crossings: Crossings = NO_CROSSINGS
+
+    @property
+    def burdens(self) -> dict[str, float]:
+        """The share of it that gets to each function, and that crosses each trunk, which may be several times over."""
+        shares = reach(self.route, self.drops)
+        for order, buckets in self.route:
+            for trunk, share in self.crossings.loads(order, 1.0, self.drops).items():
+                shares[trunk] = shares.get(trunk, 0.0) + share * buckets / BUCKETS
+        return shares
 
 
 def reach(route: Route, drops: Mapping[str, float]) -> dict[str, float]:
@@ -37,11 +48,12 @@ def reach(route: Route, drops: Mapping[str, float]) -> dict[str, float]:
 
 
 def work(stream: Stream, costs: Mapping[str, Costs]) -> dict[str, float]:
-    """The stream's part in each function's utilisation."""
+    """The stream's part in the utilisation of each function, and of each trunk whose cost is known."""
     utilisations = {}
-    for name, share in reach(stream.route, stream.drops).items():
-        dropped = stream.drops.get(name, 0.0)
-        utilisations[name] = stream.rate_pps * costs[name].utilisation(share - dropped, dropped)
+    for name, share in stream.burdens.items():
+        if name in costs:
+            dropped = stream.drops.get(name, 0.0)
+            utilisations[name] = stream.rate_pps * costs[name].utilisation(share - dropped, dropped)
     return utilisations
 
 

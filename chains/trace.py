@@ -1,12 +1,12 @@
 """Run a packet through rules as a switch would, to see where it goes. It knows the rules, never the plan."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from chains import headers as hdr
 from chains.edges import TAG_TYPES
 from chains.labels import MAX_FUNCTIONS, Tag
-from chains.model import Headers, Port, PortId, Topology
+from chains.model import Direction, Headers, Port, PortId, Topology
 from chains.rules import VLAN_PRESENT, Masked, Pattern, Rule, Value, Verb
 
 
@@ -25,6 +25,11 @@ class Hop:
     rule: Rule | None
     packet: Packet
     out_port: PortId | None
+    switch: str = ""
+
+    @property
+    def out(self) -> Port | None:
+        return None if self.out_port is None else Port(self.switch, self.out_port)
 
 
 def ip_packet(headers: Headers, version: int, *, fragment: bool = False) -> Packet:
@@ -56,26 +61,28 @@ def forward(rules: Iterable[Rule], in_port: PortId, packet: Packet) -> Hop:
     return Hop(in_port, met, replace(packet, tags=tuple(tags)), out_port)
 
 
-def member_wiring(topology: Topology, switch: str) -> Mapping[PortId, tuple[str, PortId, str]]:
+def member_wiring(topology: Topology) -> Mapping[Port, tuple[str, Port, str]]:
     """For each member port: the function behind it, the port where the packet comes back, and the instance."""
-    wiring = {}
-    for function in topology.functions_on(switch):
-        for each in function.instances:
-            wiring[each.outside.id] = function.name, each.inside.id, each.name
-            wiring[each.inside.id] = function.name, each.outside.id, each.name
-    return wiring
+    return {
+        each.entrance(way): (function.name, each.exit(way), each.name)
+        for function in topology.used_functions
+        for each in function.instances
+        for way in Direction
+    }
 
 
-def trace(topology: Topology, rules: list[Rule], port: Port, packet: Packet) -> Iterator[Hop]:
-    """Follow a packet from a port until it leaves or is dropped, supposing that every member passes it."""
-    wiring = member_wiring(topology, port.switch)
-    in_port = port.id
-    for _ in range(MAX_FUNCTIONS + 1):
-        hop = forward(rules, in_port, packet)
+def trace(topology: Topology, table: Callable[[str], Iterable[Rule]], port: Port, packet: Packet) -> Iterator[Hop]:
+    """Follow a packet from a port until it leaves or is dropped, supposing that every member passes it.
+
+    `table` gives a switch's rules, and is asked anew at each hop.
+    """
+    onward = {**topology.far_ends, **{entrance: back for entrance, (_, back, _) in member_wiring(topology).items()}}
+    for _ in range((MAX_FUNCTIONS + 1) * len(topology.switches)):
+        hop = replace(forward(table(port.switch), port.id, packet), switch=port.switch)
         yield hop
-        if hop.out_port is None or hop.out_port not in wiring:
+        if hop.out is None or hop.out not in onward:
             return
-        in_port, packet = wiring[hop.out_port][1], hop.packet
+        port, packet = onward[hop.out], hop.packet
 
 
 def _matches(rule: Rule, seen: Pattern) -> bool:

@@ -6,13 +6,14 @@ from dataclasses import dataclass, field
 from math import exp, inf, prod, sqrt
 from typing import NamedTuple
 
+from chains.crossings import NO_CROSSINGS, Crossings, Leg
 from chains.estimate import Observation
 from chains.evidence import MEMORY_S, Evidence
 from chains.gauge import FLOOD_MIN_PPS, Reading, Window
 from chains.model import Direction, Order
 from chains.plan import ClassPlan
 from chains.routing import MIN_DROP_SHARE, droppers
-from chains.samples import Batch, Leg
+from chains.samples import ELSEWHERE, Batch
 from chains.signature import Signature
 from chains.streams import BUCKETS, Route, Stream, reach, whole
 
@@ -24,6 +25,9 @@ SOLE_SHARE = 0.6
 
 # A class that has flooded this long without one function standing out is taken to be a mix of what each drops.
 MIXED_AFTER_S = 0.25
+
+# Trunks are losing packets when fewer than this share of those sampled going in are sampled coming out.
+TRUNKS_LOSING = 0.75
 
 Sorted = Mapping[Leg, Sequence[int]]
 """One class's sampled headers on each leg."""
@@ -81,10 +85,10 @@ class Class:
     """The counters have shown its function passing some of it."""
     counts: tuple[Count, ...] = ()
 
-    def stream(self, order: Order) -> Stream:
+    def stream(self, order: Order, crossings: Crossings = NO_CROSSINGS) -> Stream:
         total = max(1.0, sum(self.drops.values()))  # Each share is measured apart, with its own error.
         drops = {name: share / total for name, share in self.drops.items()}
-        return Stream(self.steady_pps, self.route or whole(order), drops)
+        return Stream(self.steady_pps, self.route or whole(order), drops, crossings)
 
     @property
     def plan(self) -> ClassPlan:
@@ -117,13 +121,16 @@ class Scale:
         self._readings = {name: seen.readings[Direction.INBOUND] for name, seen in observations.items()}
         self._exit_pps = dict.fromkeys(observations, one_in / (window.end_s - window.start_s))
         for (source, _), batch in batches.items():
-            if source:
+            if source in self._exit_pps:
                 self._exit_pps[source] = max(self._exit_pps[source], batch.each_pps)
         self._entering_pps: defaultdict[str | None, float] = defaultdict(float)
         for each, legs in groups.items():
             each.rate_pps = self._rates_pps(legs, 1.0)[0]
             for name, rate_pps in self._rates_pps(legs, each.admitted_share)[1].items():
                 self._entering_pps[name] += rate_pps
+        arrived_pps = sum(len(batch.headers) * batch.each_pps for leg, batch in batches.items() if leg[0] == ELSEWHERE)
+        sent_pps = self._entering_pps[ELSEWHERE]
+        self._carried = arrived_pps / sent_pps if 0 < arrived_pps < TRUNKS_LOSING * sent_pps else 1.0
 
     def _rates_pps(
         self, legs: Sorted, admitted: float
@@ -173,7 +180,7 @@ class Scale:
         """Update the share of the class that a function drops. The rates are the class's own."""
         reading, evidence = self._readings[name], each.evidence[name]
         tally = Tally() if each.dropper == name else each.tallies.get(name, Tally())
-        survival = _survival(route, name, self._readings)
+        survival = _survival(route, name, self._readings) * self._carried
         known = tally.share >= MIN_DROP_SHARE or (each.flooding_s > each.seen_s + MIXED_AFTER_S and not each.dropper)
         if evidence.proves_verdict or (reading.least_drop_share > 0 and (known or evidence.suggests_verdict)):
             dropped_pps = handled_pps * (1 - evidence.likely_pass_share)

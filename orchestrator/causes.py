@@ -1,5 +1,7 @@
 """Say why a member gets no traffic, and how to mend it."""
 
+from collections.abc import Sequence
+
 from chains.admission import Fault, Finding
 from chains.labels import TAG_BYTES
 from chains.model import Function
@@ -46,6 +48,22 @@ def explain(finding: Finding, function: Function, mtu: int) -> str:
             )
 
 
+def explain_link(finding: Finding, mtu: int) -> str:
+    match finding.fault:
+        case Fault.SILENT:
+            return "no heartbeat crosses it; check the cable, and the tunnel if it is one"
+        case Fault.TOO_SMALL:
+            return f"small frames cross it but full-size ones do not; raise its MTU to {mtu + TAG_BYTES}"
+        case Fault.ALTERS:
+            return f"a heartbeat came back with {finding.detail}; a link must carry frames and their tag unchanged"
+        case Fault.DROPS_LABEL:
+            return "it drops some VLAN priorities; a link must carry all of them"
+        case Fault.DOUBLES:
+            return "a heartbeat crossed it twice; check that it is a plain cable from one port to the other"
+        case _:
+            return explain(finding, Function("", "other", ()), mtu)
+
+
 def why_not_moved_onto(tracking: Tracking | None, function: Function) -> str:
     """Why connections that are under way would break on an instance."""
     kind = KINDS[function.kind]
@@ -56,3 +74,12 @@ def why_not_moved_onto(tracking: Tracking | None, function: Function) -> str:
     if not tracking.picks_up:
         return f"it does not pick up connections mid-stream; {kind.when_not_picking_up}"
     return f"it drops connections that it knew and has missed a part of; restart it, or {kind.when_dropping_after_gap}"
+
+
+def why_fixed(reassemblers: Sequence[str]) -> str:
+    need = (
+        f"{', '.join(reassemblers)} may reassemble fragments"
+        if reassemblers
+        else "an IDS needs fragments on one VLAN id"
+    )
+    return f"{need}, and a switch cannot match them to hold them to one order"

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
-from chains.model import Function, Headers, Mode, Order
+from chains.model import Chain, Function, Headers, Mode, Order
 from chains.orders import objection
 from chains.signature import headers_words
-from orchestrator.causes import why_not_moved_onto
+from orchestrator.causes import why_fixed, why_not_moved_onto
 from orchestrator.controller import Controller
 from orchestrator.errors import NotConfirmed, NotFound, NotPermitted, Refused
 from orchestrator.pool import Pool
@@ -31,7 +31,9 @@ class Commands:
         chain = _still(self.controller.topology.chains, name)
         if cause := objection(chain, order):
             raise NotPermitted(cause)
-        self.controller.connected(chain.outside.switch)
+        session = self.controller.connected(self._serving(chain))
+        if session.fits[name].fixed and order != chain.functions:
+            raise Refused(f"{name} must keep its configured order: {why_fixed(session.lineup.reassemblers(chain))}")
         self.controller.pins.pin(name, order, lifetime_s, self.actor)
         return await self._chain(name)
 
@@ -46,7 +48,13 @@ class Commands:
     async def drain(self, name: str, *, force: bool) -> MemberStatus:
         controller, memory = self.controller, self.controller.memory
         function = _still(controller.topology.function_of, name)
-        pool = _still(controller.connected(function.instances[0].outside.switch).pools, function.name)
+        pool = _still(
+            controller.connected(
+                [chain.outside.switch for chain in controller.topology.chains_through(function.name)]
+                or [function.instances[0].outside.switch]
+            ).pools,
+            function.name,
+        )
         if pool.shares[name] or memory.drained >= pool.members.keys() - {name}:
             _require_relief(pool, name, force=force)
         await self._set_drain(function, name, drained=True, force=False)
@@ -61,7 +69,7 @@ class Commands:
         return _still(self.controller.status.members, name)
 
     async def block(self, headers: Headers, chains: Sequence[str], lifetime_s: int, reason: str) -> BlockStatus:
-        switches = [_still(self.controller.topology.chains, name).outside.switch for name in chains]
+        switches = [port.switch for name in chains for port in _still(self.controller.topology.chains, name).ports]
         block = self.controller.memory.blocks.add(headers, chains, lifetime_s, reason)
         self._note("block", f"{headers_words(headers)} is blocked for {lifetime_s} s, as {block.id}", reason)
         await self._confirmed(switches, required=True)
@@ -89,10 +97,11 @@ class Commands:
         (memory.drained.add if drained else memory.drained.discard)(name)
         (memory.forced.add if force else memory.forced.discard)(name)
         self._note("drain", f"{name} is {'drained' if drained else 'resumed'}")
-        await self._confirmed([function.instances[0].outside.switch])
+        await self._confirmed(self.controller.topology.fabric_of(function.instances[0].outside.switch).switches)
 
     async def _chain(self, name: str) -> ChainStatus:
-        await self._confirmed([self.controller.topology.chains[name].outside.switch])
+        topology = self.controller.topology
+        await self._confirmed(topology.switches_of(topology.chains[name]))
         return _still(self.controller.status.chains, name)
 
     async def _confirmed(self, switches: Iterable[str], *, required: bool = False) -> None:
@@ -100,6 +109,11 @@ class Commands:
             await self.controller.confirmed(switches, required=required)
         except NotConfirmed as error:
             raise NotConfirmed(f"{error}; the change is kept, and will be applied as soon as it can be") from None
+
+    def _serving(self, chain: Chain) -> list[str]:
+        """The switches of its edges, and of the instances that have its traffic."""
+        session = self.controller.fabrics.sessions.get(chain.outside.switch)
+        return list(session.needed_switches(chain)) if session else [port.switch for port in chain.ports]
 
     def _note(self, cause: str, change: str, seen: str = "") -> None:
         self.controller.history.note(cause, change, seen, actor=self.actor)

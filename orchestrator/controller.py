@@ -4,16 +4,17 @@ import asyncio
 import logging
 import time
 from collections import Counter, deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from math import inf
 
 from chains.model import Direction, Topology
+from orchestrator.attachment import Attachment
 from orchestrator.blocks import Blocks
 from orchestrator.config import Config
 from orchestrator.errors import NotConfirmed
+from orchestrator.fabrics import Fabrics
 from orchestrator.history import History
 from orchestrator.memory import Memory
-from orchestrator.meters import Meters
 from orchestrator.openflow.switch import Switch
 from orchestrator.pins import Pins
 from orchestrator.report import Report
@@ -44,13 +45,13 @@ class Controller:
         self.tokens = Tokens(store)
         self.tokens.provide_for(self.topology.function_of)
         self._claimed: set[int] = set()
-        self.sessions: dict[str, Session] = {}
         self.memory = Memory(store, history, Blocks(self.topology, store, history, self._blocks_changed))
         self.pins = Pins(self.memory, self._replan)
         self.pins.govern(self.topology)
         self.pins.forget_the_impossible()
         self.memory.blocks.forget_orphans()
-        self.collector = Collector(config.sflow.allow, self.sessions) if config.sflow else None
+        self.fabrics = Fabrics(self.topology, self.memory, self.publish)
+        self.collector = Collector(config.sflow.allow, self.fabrics) if config.sflow else None
         self.reloads: Counter[str] = Counter(applied=0, refused=0)
         self.reload_problem: str | None = None
         self._lags_s: deque[float] = deque([0.0], maxlen=LAGS_KEPT)
@@ -76,36 +77,32 @@ class Controller:
         if switch.dpid in self._claimed:
             raise NotConfirmed(f"switch {name} is connected already")
         self._claimed.add(switch.dpid)
-        session = None
         try:
             async with asyncio.timeout(CONFIRM_TIMEOUT_S):
-                await switch.read_ports()
-                installed = await switch.read_rules()
-                meters = await Meters.read(switch, installed)
-            name = self._name_of(switch)  # The config may have been reloaded meanwhile.
-            self.history.note(
-                "switch", f"switch {name} connected from {switch.connection.host}, holding {len(installed)} rules"
-            )
-            session = self.sessions[name] = Session(
-                self.topology, name, switch, installed, meters, self.memory, self.publish
-            )
-            await session.run()
+                attachment = await Attachment.read(name, switch)
+            if self._name_of(switch) != name:
+                raise NotConfirmed("the config has changed under it")
+            held = f"holding {len(attachment.reconciler.installed)} rules"
+            change = f"switch {name} connected from {switch.connection.host}, {held}"
+            self.history.note("switch", change, "; ".join(attachment.limits))
+            self.fabrics.attach(attachment)
+            await attachment.run()
         except NotConfirmed as error:
             self.history.note(
                 "switch", f"switch {name} is lost, and keeps its last rules", str(error), level=logging.WARNING
             )
         finally:
             self._claimed.remove(switch.dpid)
-            if session and self.sessions.get(name) is session:
-                del self.sessions[name]
-            self.publish()
+            if (own := self.fabrics.attachments.get(name)) and own.switch is switch:
+                switch.connection.close("the daemon is done with it")
+            self.fabrics.arrange()
 
     async def hear(self, name: str, report: Report) -> None:
         if (function := self.topology.function_of.get(name)) is None:
             return
         now_s, summary = self._loop.time(), report.summary
         self.memory.blocks.respond(function, name, report.alerts)
-        session = self.sessions.get(function.instances[0].outside.switch)
+        session = self.fabrics.sessions.get(function.instances[0].outside.switch)
         member = session.pools[function.name].members[name] if session and function.name in session.pools else None
         if summary:
             witness = self.memory.witnesses.setdefault(name, Witness())
@@ -117,22 +114,27 @@ class Controller:
             for chain in self.topology.chains_through(function.name):
                 session.strategy.books[chain.name].hints.add(function.name, headers, matches, now_s)
 
-    def connected(self, switch: str) -> Session:
-        if switch not in self.sessions:
-            raise NotConfirmed(f"switch {switch} is not connected; nothing was changed")
-        return self.sessions[switch]
+    def connected(self, switches: Sequence[str]) -> Session:
+        """The session of switches that belong to one fabric."""
+        session = self.fabrics.sessions.get(switches[0])
+        if away := self.fabrics.missing(switches):
+            raise NotConfirmed(f"switch {away[0]} is not connected; nothing was changed")
+        assert session, "only a missing switch keeps a session from starting"
+        return session
 
     async def confirmed(self, switches: Iterable[str], *, required: bool = False) -> None:
         """Wait until they hold the plan. One that is away is an error only if it is `required`."""
+        names = list(dict.fromkeys(switches))
         try:
-            for switch in dict.fromkeys(switches):
-                if session := self.sessions.get(switch):
-                    session.replan()
-                    await asyncio.wait_for(session.reconciler.confirmed(), CONFIRM_TIMEOUT_S)
-                elif required:
-                    raise NotConfirmed(f"switch {switch} is not connected")
+            async with asyncio.timeout(CONFIRM_TIMEOUT_S):
+                for session in self.fabrics:
+                    if own := [name for name in names if name in session.topology.switches]:
+                        await session.confirmed(own)
+            if required and (away := self.fabrics.missing(names)):
+                raise NotConfirmed(f"switch {away[0]} is not connected")
         except TimeoutError:
-            raise NotConfirmed(f"switch {switch} did not answer") from None
+            late = (name for name, each in self.fabrics.attachments.items() if not each.reconciler.settled)
+            raise NotConfirmed(f"switch {next(late, names[0])} did not answer") from None
         finally:
             self.publish()
 
@@ -147,7 +149,7 @@ class Controller:
             daemon = DaemonStatus(
                 round(max(self._lags_s), 4), dict(self.reloads), self.reload_problem, self.history.lost
             )
-            self.status = take_status(self.topology, memory, self.sessions, self.collector, daemon, now_s)
+            self.status = take_status(self.topology, memory, self.fabrics, self.collector, daemon, now_s)
 
     def _name_of(self, switch: Switch) -> str:
         name = next((each.name for each in self.topology.switches.values() if each.dpid == switch.dpid), None)
@@ -156,10 +158,10 @@ class Controller:
         return name
 
     def _replan(self) -> None:
-        for session in self.sessions.values():
+        for session in self.fabrics:
             session.replan()
         self.publish()
 
     def _blocks_changed(self) -> None:
-        for session in self.sessions.values():
-            session.install()
+        for session in self.fabrics:
+            session.tables.install()

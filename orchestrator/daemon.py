@@ -19,8 +19,9 @@ from orchestrator.config import Config
 from orchestrator.controller import Controller
 from orchestrator.errors import RechainError
 from orchestrator.history import History
-from orchestrator.listening import listen
+from orchestrator.listening import BACKLOG, listen
 from orchestrator.openflow.app import RechainApp
+from orchestrator.openflow.trust import load_trust
 from orchestrator.reloading import Reloader
 from orchestrator.service import Supervisor
 from orchestrator.store import Store
@@ -30,6 +31,9 @@ log = logging.getLogger(__name__)
 # The longest that the API's thread may keep the interpreter from the control loop, which pays it after every system
 # call. Python's default is 5 ms.
 THREAD_SLICE_S = 0.0002
+
+# Connections taken on between two turns of the control loop.
+ACCEPTS_A_TURN = 8
 
 
 def run_daemon(config: Config) -> None:
@@ -58,13 +62,14 @@ async def _serve(
     reloader = Reloader(controller)
     control = Control(controller, reloader, loop)
     web = _web_server(config, create_api(control))
-    app = RechainApp(config.openflow.allow, controller.serve)
+    app = RechainApp(config.openflow.allow, controller.serve, load_trust(config))
 
     def rehearse(new: Config) -> Callable[[], None]:
         _load_certificate(ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), new)
+        trust = load_trust(new)
 
         def take_over() -> None:
-            app.allow = new.openflow.allow
+            app.admit(new.openflow.allow, trust)
             if web.config.ssl:
                 _load_certificate(web.config.ssl, new)
 
@@ -84,7 +89,8 @@ async def _serve(
     # What was loaded so far lives for good. Leaving it out of collections keeps their pauses short.
     gc.collect()
     gc.freeze()
-    listener = await loop.create_server(app.protocol, sock=openflow)
+    listener = await loop.create_server(app.protocol, sock=openflow, backlog=ACCEPTS_A_TURN)
+    openflow.listen(BACKLOG)  # asyncio has set it to the number above.
     tasks = {loop.create_task(controller.pulse(lambda: supervisor.alive(_readiness(controller))))}
     log.info(
         "OpenFlow on %s, API on %s, token in %s", config.openflow.listen, config.api.listen, config.state_dir / "token"
@@ -94,6 +100,7 @@ async def _serve(
         await asyncio.to_thread(web.run, [api])
     finally:
         listener.close()
+        controller.fabrics.stopping = True
         await app.shut_down()
     log.info("stopped; the switches keep their rules")
 

@@ -60,7 +60,7 @@ def listing(seen: Seen) -> Iterator[str]:
     for at, (dpid, ports) in enumerate(seen.items(), 1):
         yield f"s{at}: dpid {dpid:016x}"
         yield from (
-            f"  {number:>3}  {printable(name)}{'' if up else '  (down)'}" for number, (name, up) in ports.items()
+            f"  {number:>3}  {printable(name)}{'' if up else '  (down)'}" for number, (name, up, _) in ports.items()
         )
 
 

@@ -39,7 +39,8 @@ _8021Q = 0x8100
 
 
 def tagged(frame: bytes, tag: Tag) -> bytes:
-    return frame[:12] + _TAG.pack(_8021Q, tag.priority << 13 | tag.vlan_id) + frame[12:]
+    """VLAN 0 stands for no tag."""
+    return frame[:12] + _TAG.pack(_8021Q, tag.priority << 13 | tag.vlan_id) + frame[12:] if tag.vlan_id else frame
 
 
 def untagged(frame: bytes) -> tuple[bytes, Tag | None]:

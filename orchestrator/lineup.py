@@ -1,20 +1,26 @@
-"""What one config makes of one switch: its chains' labels and its pools. A session reads it from the rules."""
+"""What one config makes of one fabric: its labels, its pools and its links. A session reads it from the rules."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+import logging
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 
-from chains.admission import Fault
-from chains.adoption import Adopted, adopt
+from chains.abilities import Ability
+from chains.admission import Fault, State
+from chains.adoption import Adopted, adopt, gather
 from chains.capacity import Capacity
 from chains.labels import Labels, assign_labels
-from chains.model import Chain, Direction, Function, Instance, Topology
+from chains.model import Chain, Direction, Function, Instance, Link, Port, Topology
 from chains.plan import Service
 from chains.pools import home
-from chains.rules import Rule
+from orchestrator.attachment import Attachment
+from orchestrator.cable import Cable
+from orchestrator.history import History
 from orchestrator.member import Member
 from orchestrator.memory import Memory
 from orchestrator.pool import Pool
 from orchestrator.ports import Ports
+from orchestrator.probed import Probed
 
 
 @dataclass(frozen=True)
@@ -22,13 +28,52 @@ class Lineup:
     topology: Topology
     labels: Mapping[str, Labels]
     pools: Mapping[str, Pool]
+    cables: Mapping[Link, Cable]
+    legible: bool = True
+    """Whether frames that were labelled under the config before read the same under this one."""
 
-    @property
+    @cached_property
     def members(self) -> list[Member]:
         return [member for pool in self.pools.values() for member in pool.members.values()]
 
-    def is_open(self, chain: str) -> bool:
-        return all(self.pools[name].plan.service is not Service.BLOCK for name in self.topology.chains[chain].functions)
+    @cached_property
+    def probed(self) -> list[Probed]:
+        return [*self.members, *self.cables.values()]
+
+    def reassemblers(self, chain: Chain) -> list[str]:
+        """The functions with an instance that has not shown that it hands fragments back as they came."""
+        pools = (self.pools[name] for name in chain.functions)
+        return [
+            pool.function.name
+            for pool in pools
+            if pool.plan.service is not Service.BYPASS
+            and not all(pool.members[name].prober.keeps_fragment_labels for name in pool.plan.trusted or pool.members)
+        ]
+
+    def without_trust_in(self, switches: Collection[str], ports: Ports) -> "Lineup":
+        """Their links have to be proved again."""
+        touching = (link for link in self.cables if any(port.switch in switches for port in link.ports))
+        anew = {link: Cable(link, link_mtu(self.topology), ports, trusted=False) for link in touching}
+        return replace(self, cables={**self.cables, **anew})
+
+    def report(self, history: History) -> bool:
+        """Record each change of state, and tell whether there was one."""
+        changed = [pool.report() for pool in self.pools.values()]
+        for link, cable in self.cables.items():
+            state = cable.admission.state
+            if (now := (state, cable.finding, None)) != cable.reported:
+                cable.reported = now
+                changed.append(True)
+                if state is State.FAILED:
+                    history.note("link", f"link {link.name} gets no traffic", cable.cause or "", level=logging.ERROR)
+                else:
+                    history.note("link", f"link {link.name} is verified")
+        return any(changed)
+
+
+def link_mtu(topology: Topology) -> int:
+    spanning = (chain for chain in topology.chains.values() if len(topology.switches_of(chain)) > 1)
+    return max((chain.mtu for chain in spanning), default=Chain.mtu)
 
 
 @dataclass(frozen=True)
@@ -42,8 +87,8 @@ class Labelling:
     """The chains whose frames could be taken for those of another chain of the config before."""
 
     @classmethod
-    def after(cls, held: Mapping[str, Labels], topology: Topology, switch: str) -> "Labelling":
-        return cls(topology, assign_labels(topology, switch, held), held)
+    def after(cls, held: Mapping[str, Labels], topology: Topology) -> "Labelling":
+        return cls(topology, assign_labels(topology, held), held)
 
     def users(self, function: Function) -> list[tuple[Chain, Labels]]:
         return [(chain, self.labels[chain.name]) for chain in self.topology.chains_through(function.name)]
@@ -64,23 +109,31 @@ class Labelling:
 
 
 def adopt_lineup(
-    topology: Topology, switch: str, installed: Sequence[Rule], ports: Ports, memory: Memory, now_s: float
-) -> tuple[Lineup, bool]:
-    """Also tells whether the switch was letting listed VLANs in."""
-    held = {chain.name: adopt(topology, chain, installed, ports.numbers) for chain in topology.chains_on(switch)}
-    for name, each in held.items():
-        memory.governors[name].resume(each.order, now_s)
-    labels = {
-        name: each.labels if each.labels.slots else memory.labels.get(name, each.labels) for name, each in held.items()
-    }
-    labelling = Labelling.after(labels, topology, switch)
+    topology: Topology, attachments: Mapping[str, Attachment], ports: Ports, memory: Memory, now_s: float
+) -> tuple[Lineup, dict[str, Adopted]]:
+    tables = {name: each.reconciler.installed for name, each in attachments.items()}
+    found, held = gather(topology, tables, ports.by_number), {}
+    for name, chain in topology.chains.items():
+        each = adopt(topology, chain, found)
+        order = each.order or chain.functions
+        memory.governors[name].resume(order, now_s)
+        own = (attachments[switch] for switch in topology.switches_of(chain) if switch in attachments)
+        if any(Ability.FRAGMENTS in one.lacking for one in own):  # No rule says so, but the order may.
+            each = replace(each, holds_fragments=order == chain.functions)
+        kept = memory.labels.get(name, Labels())
+        labels = Labels(each.labels.tag or kept.tag, each.labels.slots or kept.slots)
+        held[name] = replace(each, labels=labels)
+    labelling = Labelling.after({name: each.labels for name, each in held.items()}, topology)
     pools = {
         function.name: _pool(
             function, [held[chain.name] for chain, _ in labelling.users(function)], labelling, ports, memory
         )
-        for function in topology.functions_on(switch)
+        for function in topology.used_functions
     }
-    return Lineup(topology, labelling.labels, pools), any(each.takes_vlans for each in held.values())
+    # A link that both ends send traffic into serves while it is proved again.
+    fed = {ports.by_number.get(Port(name, rule.output or 0)) for name in tables for rule in tables[name] if rule.ours}
+    cables = {link: Cable(link, link_mtu(topology), ports, trusted=set(link.ports) <= fed) for link in topology.links}
+    return Lineup(topology, labelling.labels, pools, cables), held
 
 
 def _pool(function: Function, adopted: Sequence[Adopted], labelling: Labelling, ports: Ports, memory: Memory) -> Pool:

@@ -9,6 +9,8 @@ from orchestrator.errors import RechainError
 # A tenth of a second of samples at the highest rate, as far as the kernel allows.
 SFLOW_BUFFER_BYTES = 1 << 20
 
+BACKLOG = 1024
+
 
 def listen(key: str, address: Address) -> socket.socket:
     family = socket.AF_INET6 if address.host.version == 6 else socket.AF_INET
@@ -18,7 +20,7 @@ def listen(key: str, address: Address) -> socket.socket:
             listener.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, SFLOW_BUFFER_BYTES)
             listener.bind((str(address.host), address.port))
             return listener
-        listener = socket.create_server((str(address.host), address.port), family=family, backlog=1024)
+        listener = socket.create_server((str(address.host), address.port), family=family, backlog=BACKLOG)
     except OSError as error:
         cause = os.strerror(error.errno or 0)
         raise RechainError(

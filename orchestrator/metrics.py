@@ -14,7 +14,7 @@ from chains.plan import Service
 from chains.rules import DROP_PURPOSES
 from orchestrator.report import Summary
 from orchestrator.sflow.collector import SFLOW_COUNTS
-from orchestrator.status import ChainStatus, MemberStatus, Status
+from orchestrator.status import ChainStatus, Load, MemberStatus, Status
 
 _VERSION = version("rechain")
 _PROTOCOLS: dict[int | None, str] = {
@@ -45,6 +45,12 @@ _MEMBER_GAUGES: dict[str, tuple[str, Callable[[MemberStatus], float | None]]] = 
     "delay_seconds": ("Time that heartbeats spend in the member.", lambda member: member.load.delay_s),
     "capacity_packets_per_second": ("Learned rate at which it can pass packets.", lambda each: each.load.capacity_pps),
     "utilisation_ratio": ("Offered load over learned capacity.", lambda member: member.load.utilisation),
+}
+
+_LINK_GAUGES: dict[str, tuple[str, Callable[[Load], float | None]]] = {
+    "packets_per_second": ("What one end sends.", lambda load: load.offered_pps),
+    "overloaded": ("Whether that direction queues or loses heartbeats.", lambda load: load.overloaded),
+    "utilisation_ratio": ("Load over learned capacity, or else over the port's speed.", lambda load: load.utilisation),
 }
 
 _AGENT_GAUGES: dict[str, tuple[str, Callable[[Summary], float | None]]] = {
@@ -78,6 +84,7 @@ class StatusCollector(Collector):
         yield from _agents(status)
         yield from _blocks(status)
         yield from _switches(status)
+        yield from _links(status)
         for name, count in status.sflow.items():
             yield CounterMetricFamily(f"rechain_sflow_{name}", SFLOW_COUNTS[name], value=count)
 
@@ -183,6 +190,20 @@ def _switches(status: Status) -> Iterator[Metric]:
                 cause = purpose.name.lower()
                 dropped.add_metric([name, port.used_as.partition(":")[2], cause], port.dropped.get(cause, 0))
     yield from (connected, rules, sent, dropped)
+
+
+def _links(status: Status) -> Iterator[Metric]:
+    up = GaugeMetricFamily("rechain_link_up", "Whether probes have verified the link.", labels=["link"])
+    for link in status.links.values():
+        up.add_metric([link.name], link.state is State.ADMITTED)
+    yield up
+    for name, (text, read) in _LINK_GAUGES.items():
+        family = GaugeMetricFamily(f"rechain_link_{name}", text, labels=["link", "sender"])
+        for link in status.links.values():
+            for end, load in zip(link.ends, link.loads, strict=True):
+                if (value := read(load)) is not None:
+                    family.add_metric([link.name, end], value)
+        yield family
 
 
 def metrics_registry(status: Callable[[], Status]) -> CollectorRegistry:

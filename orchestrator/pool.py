@@ -1,4 +1,4 @@
-"""One function's instances on a connected switch: which of them get its traffic, and how loaded they are together."""
+"""One function's instances on connected switches: which of them get its traffic, and how loaded they are together."""
 
 import logging
 from collections import Counter
@@ -13,7 +13,7 @@ from chains.model import Direction, Function, OnFailure
 from chains.plan import PoolPlan, Service
 from chains.pools import SHARES, allot
 from orchestrator.causes import why_not_moved_onto
-from orchestrator.member import Member
+from orchestrator.member import Member, Reach
 from orchestrator.memory import Memory
 from orchestrator.ports import Ports
 
@@ -41,26 +41,37 @@ class Pool:
         self._opened = any(member.admission.trusted for member in members.values())
         self._standing: object = None
 
-    def take_charge(self) -> None:
-        """Its members may have been another config's."""
-        self._standing = None
+    def take_charge(self, *, divisible: bool) -> None:
+        """Its members may have been another config's. `divisible`: the switches can deal traffic among several."""
+        self._standing, self._divisible = None, divisible
         for instance in self.function.instances:
-            self.members[instance.name].function, self.members[instance.name].instance = self.function, instance
+            member = self.members[instance.name]
+            member.function, member.instance, member.span = self.function, instance, instance
 
     @property
     def usable(self) -> list[str]:
         drained = self._memory.drained
-        return [name for name, member in self.members.items() if member.admission.trusted and name not in drained]
+        return [
+            name
+            for name, member in self.members.items()
+            if member.admission.trusted and member.reach is Reach.OPEN and name not in drained
+        ]
 
     def cause(self, name: str) -> str | None:
         """Why an instance has no traffic, or is not yet proved."""
         member = self.members[name]
         if name in self._memory.drained:
             return "it is drained"
+        if unseen := [port.switch for port in member.span.ports if port.switch not in self._ports.switches]:
+            return f"switch {unseen[0]} is not connected"
+        if member.reach is not Reach.OPEN and member.admission.state is not State.FAILED:
+            return "the links to it are being probed" if member.reach is Reach.AWAITED else "no link leads to it"
         if member.cause or self.shares[name]:
             return member.cause
         if not self._opened:
             return "the other instances are being probed"
+        if not self._divisible:
+            return "a switch cannot match the low bits of an address, so it stands by"
         return (
             "it is a standby" if member.instance.standby else why_not_moved_onto(member.tracker.tracking, self.function)
         )
@@ -69,10 +80,14 @@ class Pool:
         memory, name = self._memory, self.function.name
         wanted = [member for each, member in self.members.items() if each not in memory.drained]
         # The first deal waits for every instance: one that came later might not be able to take its share.
-        self._opened |= all(member.admission.state is not State.PROBING for member in wanted)
+        self._opened = self._opened or not any(map(self._undecided, wanted))
         usable = self.usable if self._opened else []
+        if not self._divisible:
+            usable = sorted(
+                usable, key=lambda each: (each not in memory.holders.get(name, ()), self.members[each].instance.standby)
+            )[:1]
         pick_up = [each for each in usable if self.members[each].tracker.takes_live_traffic or each in memory.forced]
-        dead = bool(wanted) and all(member.admission.dead for member in wanted)
+        dead = bool(wanted) and all(member.admission.dead or member.reach is Reach.GONE for member in wanted)
         trusted = frozenset(each for each, member in self.members.items() if member.admission.trusted)
         memory.forced.difference_update(self.members if self._opened and name not in memory.dealt else usable)
         if (standing := (usable, pick_up, dead, trusted)) == self._standing:
@@ -91,6 +106,10 @@ class Pool:
             Service.SERVE if holders else Service.BYPASS if bypass else Service.BLOCK, holders, trusted
         )
         return self.plan
+
+    def _undecided(self, member: Member) -> bool:
+        watched = all(self._ports.present(port.switch) for port in member.span.ports)
+        return member.reach is Reach.AWAITED or (watched and member.admission.state is State.PROBING)
 
     def _rescale(self, before: Counter[str], after: Counter[str]) -> None:
         old, new = (

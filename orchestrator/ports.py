@@ -1,83 +1,146 @@
-"""The configured ports of one connected switch: their numbers, their state, and the traffic through each."""
+"""The configured ports of one fabric: their numbers, their state, and the traffic through each."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+import asyncio
+from collections import Counter, defaultdict, deque
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from math import inf
 
 from chains.admission import Fault, Finding
 from chains.counters import Series
-from chains.model import Port, PortId
+from chains.gauge import FLOOD_MIN_PPS, Window
+from chains.model import Port, PortId, Span
+from orchestrator.errors import NotConfirmed
 from orchestrator.openflow.switch import PortCounts, Switch
+
+# Once one switch has answered, the others are waited for this long. A later answer counts at the next reading.
+STRAGGLER_S = 0.008
+
+ROUND_TRIPS_KEPT = 8
+
+# The preamble, the checksum and the gap between frames.
+_WIRE_BYTES = 24
 
 
 class Ports:
-    def __init__(self, configured: Sequence[Port], switch: Switch) -> None:
-        self.configured, self._switch = configured, switch
+    def __init__(self, configured: Iterable[Port], switches: Mapping[str, Switch]) -> None:
         self.received: defaultdict[Port, Series] = defaultdict(Series)
         self.sent: defaultdict[Port, Series] = defaultdict(Series)
-        self.probes_received: Counter[Port] = Counter()
-        self.stirring: set[Port] = set()
-        """The ports on which anything but probes arrived between the last two readings."""
-        self._probes_sent: Counter[Port] = Counter()
+        self.probes_received: defaultdict[str, Counter[Port]] = defaultdict(Counter)
+        self.stirred_s: defaultdict[Port, float] = defaultdict(lambda: -inf)
+        """The last reading that showed anything but probes to have arrived."""
+        self.read_s = -inf
+        self._loop = asyncio.get_running_loop()
+        self._sent_bytes: defaultdict[Port, Series] = defaultdict(Series)
+        self._probes_sent: defaultdict[str, Counter[Port]] = defaultdict(Counter)
+        self._round_trips_s: defaultdict[str, deque[float]] = defaultdict(lambda: deque(maxlen=ROUND_TRIPS_KEPT))
         self._last: dict[Port, PortCounts] = {}
-        self.numbers: dict[PortId, int] = {}
-        self.by_number: dict[int, Port] = {}
-        self.findings: dict[Port, Finding] = {}
-        self.refresh()
+        self._asking: dict[str, asyncio.Task[None]] = {}
+        self._answered: dict[str, float] = {}
+        self.configure(configured, switches)
 
-    def configure(self, ports: Iterable[Port]) -> None:
-        self.configured = list(dict.fromkeys(ports))
+    def configure(self, ports: Iterable[Port], switches: Mapping[str, Switch]) -> None:
+        """`switches` are those that have connected, though they may have gone again."""
+        self.configured, self.switches = dict.fromkeys(ports), switches
         self._last = {port: counts for port, counts in self._last.items() if port in self.configured}
         self.refresh()
 
-    def number_of(self, port: Port) -> int | None:
-        return port.id if isinstance(port.id, int) else self._by_name.get(port.id)
+    def locate(self, port: Port) -> Port | None:
+        """The same port by its number."""
+        return port if isinstance(port.id, int) else self._by_name.get(port)
 
     def refresh(self) -> None:
-        present = self._switch.ports
-        self._by_name = {state.name: number for number, state in present.items()}
-        claims: dict[int, list[Port]] = {}
-        self.findings = {}
-        for port in self.configured:
-            number = self.number_of(port)
-            if number is not None:
-                claims.setdefault(number, []).append(port)
-            if number is None or number not in present:
+        self._by_name = {
+            Port(name, state.name): Port(name, number)
+            for name, switch in self.switches.items()
+            for number, state in switch.ports.items()
+        }
+        claims: dict[Port, list[Port]] = {}
+        self.findings: dict[Port, Finding] = {}
+        for port in (each for each in self.configured if each.switch in self.switches):
+            if located := self.locate(port):
+                claims.setdefault(located, []).append(port)
+            if not located or not (state := self.switches[port.switch].ports.get(int(located.id))):
                 self.findings[port] = Finding(Fault.NO_PORT, f"the switch has no port {port}")
-            elif not present[number].up:
+            elif not state.up:
                 self.findings[port] = Finding(Fault.LINK_DOWN, str(port))
         # Every claimed number is owned, so that other rules for it are removed, but only a sole claim is steered.
-        self.owned = set(claims)
-        self.by_number = {number: ports[0] for number, ports in claims.items() if len(ports) == 1}
-        self.numbers = {port.id: number for number, port in self.by_number.items()}
-        for ports in claims.values():
-            if len(ports) > 1:
+        self.by_number = {located: ports[0] for located, ports in claims.items() if len(ports) == 1}
+        self.owned: dict[str, set[int]] = {name: set() for name in self.switches}
+        self.numbers: dict[str, dict[PortId, int]] = {name: {} for name in self.switches}
+        for (name, number), ports in claims.items():
+            self.owned[name].add(int(number))
+            if len(ports) == 1:
+                self.numbers[name][ports[0].id] = int(number)
+            else:
                 same = Finding(Fault.NO_PORT, f"{ports[0]} and {ports[1]} are the same port; name it one way")
                 self.findings |= dict.fromkeys(ports, same)
 
-    def send_probe(self, port: Port, frame: bytes) -> None:
-        if port not in self.findings:
-            self._switch.send_frame(self.numbers[port.id], frame)
-            self._probes_sent[port] += 1
+    def present(self, switch: str) -> bool:
+        return switch in self.switches and not self.switches[switch].closed.done()
 
-    async def poll(self) -> float:
-        """Read the counters, leaving out rechain's own probes, and return the time of the reading."""
-        probes_sent, self._probes_sent = self._probes_sent, Counter()
-        counts, now_s = await self._switch.read_counters()
-        probes_received, self.probes_received = self.probes_received, Counter()
-        self._record(counts, probes_received, probes_sent, now_s)
-        return now_s
+    def delay_s(self, span: Span) -> float:
+        """The round trip to its switches, which every heartbeat takes."""
+        return max(min(self._round_trips_s[port.switch], default=0.0) for port in span.ports)
+
+    def line_rate_pps(self, port: Port, window: Window) -> float | None:
+        """What the port's speed allows, of frames like those that it is sending."""
+        located, rate_pps = self.locate(port), self.sent[port].rate_pps(*window[:2])
+        if rate_pps < FLOOD_MIN_PPS or not located or port in self.findings:
+            return None
+        frame_bytes = self._sent_bytes[port].rate_pps(*window[:2]) / rate_pps + _WIRE_BYTES
+        return self.switches[port.switch].ports[int(located.id)].speed_bps / 8 / frame_bytes or None
+
+    def send_probe(self, port: Port, frame: bytes) -> None:
+        if port not in self.findings and port.switch in self.switches:
+            self.switches[port.switch].send_frame(self.numbers[port.switch][port.id], frame)
+            self._probes_sent[port.switch][port] += 1
+
+    def flush(self) -> None:
+        for switch in self.switches.values():
+            switch.connection.flush()
+
+    async def poll(self) -> dict[str, float]:
+        """Read the counters. Gives the switches that have answered since the last time, and when."""
+        if asking := {self._ask(name) for name in self.switches if self.present(name)}:
+            _, slower = await asyncio.wait(asking, return_when=asyncio.FIRST_COMPLETED)
+            if slower:
+                await asyncio.wait(slower, timeout=STRAGGLER_S)
+        answered, self._answered = self._answered, {}
+        return answered
+
+    async def read_anew(self, switches: Iterable[str]) -> None:
+        """Counts that are no older than this call."""
+        names = list(switches)
+        for asking in ([self._asking[name] for name in names if name in self._asking], map(self._ask, names)):
+            await asyncio.gather(*map(asyncio.shield, asking))
+
+    def _ask(self, name: str) -> "asyncio.Task[None]":
+        if name not in self._asking:
+            self._asking[name] = self._loop.create_task(self._read(name, self.switches[name]))
+        return self._asking[name]
+
+    async def _read(self, name: str, switch: Switch) -> None:
+        """rechain's own probes are left out of the counts."""
+        asked_s, probes_sent = self._loop.time(), self._probes_sent.pop(name, Counter())
+        with suppress(NotConfirmed):
+            counts, now_s = await switch.read_counters()
+            self._round_trips_s[name].append(now_s - asked_s)
+            self._answered[name], self.read_s = now_s, self._loop.time()
+            self._record(name, counts, self.probes_received.pop(name, Counter()), probes_sent, now_s)
+        del self._asking[name]
 
     def _record(
-        self, counts: Mapping[int, PortCounts], received: Counter[Port], sent: Counter[Port], now_s: float
+        self, name: str, counts: Mapping[int, PortCounts], received: Counter[Port], sent: Counter[Port], now_s: float
     ) -> None:
-        self.stirring = set()
-        for number, port in self.by_number.items():
-            now = counts.get(number, PortCounts(0, 0))
+        for port_id, number in self.numbers.get(name, {}).items():
+            port, now = Port(name, port_id), counts.get(number, PortCounts(0, 0, 0))
             last = self._last.get(port, now)
             self._last[port] = now
             # A counter that went back was reset, and that one interval is taken as empty.
             arrived = max(0, now.received - last.received) - received[port]
             self.received[port].add(now_s, arrived)
             if arrived > 0:
-                self.stirring.add(port)
+                self.stirred_s[port] = self.read_s
             self.sent[port].add(now_s, max(0, now.sent - last.sent) - sent[port])
+            self._sent_bytes[port].add(now_s, max(0, now.sent_bytes - last.sent_bytes))

@@ -1,8 +1,9 @@
-"""Send one instance its probes, and turn what comes back into evidence for admission and for the gauges."""
+"""Send one member or link its probes, and turn what comes back into evidence for admission and for the gauges."""
 
 import secrets
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from enum import Enum, auto
 from itertools import count, cycle
 
 from chains.admission import PATIENCE_ROUNDS, Admission, Check, Fault, State
@@ -19,6 +20,14 @@ SLOW_ROUNDS = 10
 FRAGMENT_PATIENCE = 3
 
 _NONCE_BYTES = 8
+
+
+class FragmentTrial(Enum):
+    NONE = auto()
+    LABELS = auto()
+    """Each fragment has a label of its own, and must come back with it."""
+    HALVES = auto()
+    """Only first fragments are sent, and must come back by themselves."""
 
 
 @dataclass
@@ -40,8 +49,8 @@ class Prober:
         mtus: dict[int, int],
         send: Callable[[Direction, bytes], None],
         on_beat: Callable[[Direction, Beat], None],
+        fragments: FragmentTrial,
     ) -> None:
-        """`mtus` has an entry for each VLAN id that the instance will see."""
         self._admission, self._must_drop, self._mtus = admission, must_drop, mtus
         self._send, self._on_beat = send, on_beat
         self._tag = Tag(next(iter(mtus)), 0)
@@ -56,7 +65,8 @@ class Prober:
         self._untagged_leak_round = -PATIENCE_ROUNDS
         self._fragments = {
             frames.tagged(frame, self._tag._replace(priority=1 + index % 2))
-            for index, frame in enumerate(frames.fragment_frames())
+            for index, frame in enumerate(frames.fragment_frames() if fragments is not FragmentTrial.NONE else ())
+            if fragments is FragmentTrial.LABELS or index % 2 == 0
         }
         self._fragments_out: set[bytes] = set()
         self._fragment_misses = 0
@@ -135,13 +145,15 @@ class Prober:
             newest = frames.must_drop_frame(must_drop, self._round // SLOW_ROUNDS)
             self._must_drop_frames = [newest, *self._must_drop_frames[: int(HISTORY_S)]]
         # The untagged copy serves only to name the cause. It goes first, so that its fate is known by then.
-        self._untagged_sent = self._admission.state is not State.ADMITTED
+        self._untagged_sent = self._admission.state is not State.ADMITTED and 0 not in self._mtus
         if self._untagged_sent:
             self._send(Direction.INBOUND, self._must_drop_frames[0])
         self._send(Direction.INBOUND, frames.tagged(self._must_drop_frames[0], next(self._labels)))
 
     def _leaked(self, *, tagged: bool) -> None:
-        if not tagged:
+        if 0 in self._mtus:
+            self._admission.fail(Fault.LEAKS)
+        elif not tagged:
             self._untagged_leak_round = self._round
         elif self._round - self._untagged_leak_round < PATIENCE_ROUNDS:
             self._admission.fail(Fault.NO_RULE)

@@ -6,14 +6,15 @@ Nothing wipes the table, and a change counts as applied only at the barrier repl
 import asyncio
 import logging
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from itertools import chain
+from math import inf
 from typing import NamedTuple
 
 from chains.counters import growth
 from chains.difference import difference
-from chains.rules import DROP_PURPOSES, Purpose, Rule
+from chains.rules import CONTROLLER, DROP_PURPOSES, Match, Priority, Purpose, Rule
 from orchestrator.errors import NotConfirmed
 from orchestrator.meters import Meters
 from orchestrator.openflow.switch import Switch
@@ -27,24 +28,44 @@ AUDIT_S = 0.8
 AUDIT_RULE_S = 0.0004
 
 
+# Open vSwitch goes on using cached copies of rules for some milliseconds after its barrier reply. New ground is given
+# this long before traffic is sent onto it, unless traffic is being lost already.
+CACHE_S = 0.1
+
+# How long another switch of the fabric is waited for: to begin its update, and to finish laying its ground.
+PEER_START_S = 0.02
+PEER_GROUND_S = 1.0
+PEER_POLL_S = 0.001
+
+
 class _Table(NamedTuple):
     steering: list[Rule]
     passing: list[Rule]
     """Blocks and the like, kept apart so that they are quick to change however large the steering is."""
 
 
+_NOTHING = _Table([], [])
+
+
 class Reconciler:
     def __init__(self, name: str, switch: Switch, installed: dict[Rule, int], meters: Meters) -> None:
         self._name, self._switch, self._meters = name, switch, meters
-        self._installed = installed
-        self._desired = _Table([], [])
+        self.installed = installed
+        self._by_key = {rule.key: rule for rule in installed}
+        self._desired = self._examined = _NOTHING
         self._ports: Collection[int] = ()
-        self._probe_rules: set[Rule] = set()
+        self._probe_keys: set[tuple[int, Match]] = set()
         self._changed = asyncio.Event()
         self._waiters: list[asyncio.Future[None]] = []
         self._applied: _Table | None = None
         self.problem: str | None = "its rules are being installed"
         self.rules_sent = 0
+        self.peers: Sequence[Reconciler] = (self,)
+        """Those of its fabric, itself among them."""
+        self._urgent = self._cramped = self._ground_refused = self.refused_a_class = False
+        self._ground_s = -inf
+        self._foreign = sum(not rule.ours for rule in installed)
+        self.on_refusal: Callable[[], None] = lambda: None
         self.drops: Counter[tuple[int, Purpose]] = Counter()
         """Frames dropped by the switch since it connected, by the port that they came from and the cause."""
         self.on_counted: Callable[[Counter[tuple[int, int]]], None] = lambda packets: None
@@ -55,17 +76,28 @@ class Reconciler:
         return sum(map(len, self._desired))
 
     @property
+    def other_rules(self) -> int:
+        """Those that take up room beside the steering."""
+        return len(self._desired.passing) + self._foreign
+
+    @property
     def settled(self) -> bool:
         return self._applied is self._desired
 
     @property
     def catches_probes(self) -> bool:
         """Whether the rules that catch probes are known to be in the switch."""
-        return self.settled or self._probe_rules <= self._installed.keys()
+        if self.settled:
+            return True
+        held = (self._by_key.get(key) for key in self._probe_keys)
+        return self._desired is not _NOTHING and all(rule and rule.output == CONTROLLER for rule in held)
 
-    def want(self, steering: list[Rule], passing: list[Rule], ports: Collection[int]) -> None:
+    def want(self, steering: list[Rule], passing: list[Rule], ports: Collection[int], *, urgent: bool = False) -> None:
         if steering is not self._desired.steering:
-            self._probe_rules = {rule for rule in steering if rule.purpose == Purpose.PROBE}
+            self._probe_keys = {
+                rule.key for rule in steering if rule.purpose == Purpose.PROBE and rule.priority == Priority.PROBE
+            }
+        self._urgent = urgent or (self._urgent and not self.settled)
         self._desired, self._ports = _Table(steering, passing), ports
         self._changed.set()
 
@@ -75,6 +107,8 @@ class Reconciler:
 
     async def confirmed(self) -> None:
         """Return once the switch holds what is wanted now, or something wanted later."""
+        if self._switch.closed.done():
+            raise NotConfirmed(f"switch {self._name}: it disconnected")
         self._waiters.append(asyncio.get_running_loop().create_future())
         self._changed.set()
         await self._waiters[-1]
@@ -90,7 +124,7 @@ class Reconciler:
                 if loop.time() >= audit_s:
                     self._audit(await self._switch.read_rules())
                     await self._meters.audit()
-                    audit_s = loop.time() + max(AUDIT_S, len(self._installed) * AUDIT_RULE_S)
+                    audit_s = loop.time() + max(AUDIT_S, len(self.installed) * AUDIT_RULE_S)
                 await self._converge()
         finally:
             self._answer(len(self._waiters), "it disconnected")
@@ -99,36 +133,47 @@ class Reconciler:
         counted: Counter[tuple[int, int]] = Counter()
         for rule, packets in installed.items():
             if packets:
-                new = growth(packets, self._installed.get(rule, 0))
+                new = growth(packets, self.installed.get(rule, 0))
                 if rule.purpose in DROP_PURPOSES and isinstance(port := rule.in_port, int):
                     self.drops[port, Purpose(rule.purpose)] += new
                 elif rule.purpose in (Purpose.CLASS, Purpose.SURVIVOR):
                     counted[rule.purpose, rule.owner] += new
         self.on_counted(counted)
-        if installed.keys() != self._installed.keys():
+        if installed.keys() != self.installed.keys():
             if not self.problem and (drift := difference(installed, chain(*self._applied or ()), self._ports)):
                 log.warning("switch %s: %d rules were changed by someone else; repairing them", self._name, len(drift))
             self._applied = None
-        self._installed = installed
+            self._take(installed)
+        self.installed = installed
+
+    def _take(self, installed: dict[Rule, int]) -> None:
+        self.installed, self._by_key = installed, {rule.key: rule for rule in installed}
+        self._foreign = sum(not rule.ours for rule in installed)
 
     async def _converge(self) -> None:
         self._changed.clear()
         desired, waiting = self._desired, len(self._waiters)
         problem = None
-        if not self.settled or self._meters.pending:
+        if desired is not _NOTHING and (not self.settled or self._meters.pending):
             try:
-                await self._apply(desired)
+                if not await self._apply(desired):
+                    return
             except NotConfirmed as error:
                 if self._switch.closed.done():
                     raise
                 problem, self._applied = str(error), None
-                self._installed = await self._switch.read_rules()
+                self._take(await self._switch.read_rules())
+                if self.refused_a_class:  # The plan does without it.
+                    self.on_refusal()
+                    if self._desired is not desired:
+                        return
                 if problem != self.problem:
                     log.error("switch %s: %s", self._name, problem)
             self.problem = problem
         self._answer(waiting, problem)
 
-    async def _apply(self, desired: _Table) -> None:
+    async def _apply(self, desired: _Table) -> bool:
+        """False if other rules came to be wanted while it waited."""
         held: Collection[Rule]
         wanted: Iterable[Rule]
         if self.settled:
@@ -136,23 +181,82 @@ class Reconciler:
         elif self._applied and self._applied.steering is desired.steering:
             held, wanted = self._applied.passing, desired.passing
         else:
-            held, wanted = self._installed, chain(*desired)
-        steps = difference(held, wanted, self._ports)
+            held, wanted = self.installed, chain(*desired)
+        steps, self._examined = difference(held, wanted, self._ports), desired
+        if steps:
+            self._applied = None
+        if steps.lays_ground:
+            self._ground_s = inf
+        if self._cramped:
+            await self._delete([rule for rule in steps.delete if rule.optional])
+        self._cramped, self._ground_refused = True, False
+        try:
+            await self._write([rule for rule in steps.prepare if rule.purpose != Purpose.BLOCKED])
+        except NotConfirmed:
+            self._ground_refused = steps.lays_ground
+            raise
+        finally:
+            if steps.lays_ground:
+                self._ground_s = asyncio.get_running_loop().time() + CACHE_S
+        unblocked = None
+        try:
+            await self._write([rule for rule in steps.prepare if rule.purpose == Purpose.BLOCKED])
+        except NotConfirmed as error:  # Steering goes on without it.
+            unblocked = error
+        if (steps.extend or steps.redirect or steps.delete) and not await self._ground_is_laid(desired):
+            return False
         # A rule may name a meter only while it exists, and deleting a meter deletes the rules that name it.
         unused = await self._meters.write()
-        for rules in (steps.prepare, steps.redirect):
-            if rules:
-                await self._switch.write_rules(rules)
-        if steps.delete:
-            await self._switch.delete_rules(steps.delete)
+        for rules in (steps.extend, steps.redirect):
+            await self._write(rules)
+        await self._delete([rule for rule in steps.delete if rule in self.installed])
         await self._meters.delete(unused)
-        written = steps.prepare + steps.redirect
-        gone = {rule.key for rule in written + steps.delete}
-        for rule in [rule for rule in held if rule.key in gone]:
-            self._installed.pop(rule, None)
-        self._installed |= dict.fromkeys(written, 0)
-        self._applied = desired
-        self.rules_sent += len(steps)
+        if unblocked:
+            raise unblocked
+        self._applied, self._cramped = desired, False
+        return True
+
+    async def _ground_is_laid(self, desired: _Table) -> bool:
+        """Wait until every switch of the fabric can take what the next steps will send it."""
+        loop = asyncio.get_running_loop()
+        began_s, pause_s = loop.time(), 0.0
+        while any(each._holds_up(loop.time(), began_s, urgent=self._urgent) for each in self.peers):
+            if self._desired is not desired:
+                return False
+            await asyncio.sleep(pause_s)
+            pause_s = PEER_POLL_S
+        for each in (each for each in self.peers if each._ground_refused and not each._switch.closed.done()):
+            raise NotConfirmed(f"it keeps its last rules, since switch {each._name} has refused some")
+        return True
+
+    def _holds_up(self, now_s: float, began_s: float, *, urgent: bool) -> bool:
+        if self._switch.closed.done():
+            return False
+        if self._examined is not self._desired and now_s - began_s < PEER_START_S:
+            return True
+        return now_s - began_s < PEER_GROUND_S if self._ground_s == inf else now_s < self._ground_s and not urgent
+
+    async def _write(self, rules: list[Rule]) -> None:
+        if not rules:
+            return
+        refusals = await self._switch.write_rules(rules)
+        for rule in (rule for rule in rules if rule not in refusals):
+            self.installed.pop(self._by_key.get(rule.key, rule), None)
+            self.installed[rule], self._by_key[rule.key] = 0, rule
+        self.rules_sent += len(rules) - len(refusals)
+        for rule, cause in refusals.items():
+            self.refused_a_class = rule.purpose != Purpose.BLOCKED and any(
+                each.optional for each in self._desired.steering
+            )
+            raise NotConfirmed(f"the switch refused the rule for {dict(rule.match)}: {cause}")
+
+    async def _delete(self, rules: list[Rule]) -> None:
+        if rules:
+            await self._switch.delete_rules(rules)
+            for rule in rules:
+                self.installed.pop(rule, None)
+                self._by_key.pop(rule.key, None)
+            self.rules_sent += len(rules)
 
     def _answer(self, count: int, problem: str | None) -> None:
         answered, self._waiters = self._waiters[:count], self._waiters[count:]

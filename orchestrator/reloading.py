@@ -63,11 +63,11 @@ class Reloader:
         if fixed := list(_needing_a_restart(old, new)):
             raise RechainError(f"{' and '.join(fixed)} can change only with a restart")
         take_over = self.rehearse(new)
-        successions = {session: session.try_out(new.topology) for session in self._staying(new.topology)}
+        successions = {each: each.try_out(part) for each, part in controller.fabrics.successors(new.topology).items()}
         renames = Renames.between(old.topology, new.topology)
         try:
             await self._prove(successions)
-            if successions.keys() != set(self._staying(new.topology)):
+            if successions.keys() != controller.fabrics.successors(new.topology).keys():
                 raise RechainError("a switch connected or left meanwhile; try again")
             controller.tokens.provide_for(old.topology.function_of.keys() | new.topology.function_of.keys())
             controller.memory.rename(renames)
@@ -77,11 +77,11 @@ class Reloader:
             raise
         lineups = {session: session.lineup for session in successions}
         were_open = [
-            renames.chains.get(name, name) for each in lineups.values() for name in each.labels if each.is_open(name)
+            renames.chains.get(name, name) for each in lineups for name in each.topology.chains if each.is_open(name)
         ]
         self._switch_to(new, {session: each.lineup() for session, each in successions.items()})
         try:
-            await controller.confirmed(session.name for session in successions)
+            await controller.confirmed(new.topology.switches)
             await self._reopened(were_open)
         except RechainError:
             with suppress(RechainError):
@@ -93,10 +93,6 @@ class Reloader:
         await self._let_go()
         return changes
 
-    def _staying(self, topology: Topology) -> list[Session]:
-        known = self._controller.topology.switches
-        return [each for name, each in self._controller.sessions.items() if topology.switches.get(name) == known[name]]
-
     async def _prove(self, successions: Mapping[Session, Succession]) -> None:
         for _ in range(round(TRIAL_S / TRIAL_POLL_S)):
             if all(each.decided for each in successions.values()):
@@ -105,44 +101,44 @@ class Reloader:
         for session, succession in successions.items():
             if objections := list(succession.objections()):
                 raise RechainError("; ".join(objections))
-            if succession.candidates and session.reconciler.problem:
-                raise RechainError(f"switch {session.name}: {session.reconciler.problem}")
+            for name, each in session.attachments.items() if succession.candidates else ():
+                if each.reconciler.problem and not each.away:
+                    raise RechainError(f"switch {name}: {each.reconciler.problem}")
 
     async def _reopened(self, chains: Sequence[str]) -> None:
         """A member on ports that were in use for something else can be proved only now, with its chain closed."""
         for left in reversed(range(round(TRIAL_S / TRIAL_POLL_S))):
-            lineups = [session.lineup for session in self._controller.sessions.values()]
-            closed = [name for each in lineups for name in chains if name in each.labels and not each.is_open(name)]
+            sessions = list(self._controller.fabrics)
+            closed = [
+                name for each in sessions for name in chains if name in each.topology.chains and not each.is_open(name)
+            ]
             if not closed:
                 return
-            if not left or all(each.admission.state is not State.PROBING for one in lineups for each in one.members):
+            if not left or all(
+                each.admission.state is not State.PROBING for one in sessions for each in one.lineup.probed
+            ):
                 self._controller.publish()
                 raise RechainError(f"{closed[0]} closed: {self._controller.status.chains[closed[0]].cause}")
             await asyncio.sleep(TRIAL_POLL_S)
 
     def _switch_to(self, config: Config, lineups: Mapping[Session, Lineup]) -> None:
-        """In one step, so that nothing sees half of each config. Other switches have to connect again."""
+        """In one step, so that nothing sees half of each config."""
         controller = self._controller
         controller.config, controller.memory.blocks.topology = config, config.topology
         controller.pins.govern(config.topology)
         if controller.collector and config.sflow:
             controller.collector.allow(config.sflow.allow)
-        for name, session in list(controller.sessions.items()):
-            if session in lineups:
-                session.take(lineups[session])
-            else:
-                del controller.sessions[name]
-                session.abandon("the config has changed under it")
+        controller.fabrics.switch_to(config.topology, lineups)
         controller.publish()
 
     async def _let_go(self) -> None:
-        if waiting := [session for session in self._controller.sessions.values() if session.lingering]:
+        if waiting := [session for session in self._controller.fabrics if session.tables.lingers]:
             delays_s = (pool.observation.delay_s for session in waiting for pool in session.pools.values())
             await asyncio.sleep(LINGER_S + min(TRIAL_S, 2 * max(delays_s, default=0.0)))
             for session in waiting:
                 session.let_go()
             with suppress(NotConfirmed):
-                await self._controller.confirmed(session.name for session in waiting)
+                await self._controller.confirmed(name for session in waiting for name in session.attachments)
 
     def _settle(self, old: Topology, take_over: Callable[[], None]) -> Iterator[str]:
         """The new config stays, whatever goes wrong now. Yields what the operator should know."""
@@ -181,6 +177,7 @@ def _changes(old: Topology, new: Topology) -> Iterator[str]:
             **{
                 f"instance {each.name}": each for function in topology.functions.values() for each in function.instances
             },
+            **{f"link {each.name}": each for each in topology.links},
             "the allowlist": topology.allowlist,
         }
 

@@ -1,221 +1,255 @@
-"""The control loop for one connected switch: sense, estimate, plan, compile, reconcile.
+"""The control loop for one fabric: sense, estimate, plan, compile, reconcile.
 
-A session starts from the rules that the switch already holds, and leaves them in place when it ends.
+A session starts from the rules that its switches already hold, and leaves them in place when it ends. A switch that
+goes away keeps its last rules, and the others carry on.
 """
 
 import asyncio
-import time
-from collections.abc import Callable, Mapping, Sequence
-from math import inf
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 
-from chains.admission import Fault
-from chains.blocks import block_rules
-from chains.compiler import compile_rules, member_port_rules
+from chains.abilities import Ability, Fit, why_closed
+from chains.admission import Fault, State
 from chains.decisions import Decision
-from chains.lingering import lingering
-from chains.model import Chain, Span, Topology
-from chains.plan import ChainPlan, Plan, Service
+from chains.model import Chain, Port, Span, Topology
+from chains.plan import ChainPlan, Gate, Plan, Service
 from chains.planner import Cause
-from chains.rules import Priority, Purpose, Rule, bind, rule
+from chains.signature import Signature
 from chains.strategy import Strategy
+from orchestrator.attachment import Attachment
+from orchestrator.changeovers import Changeovers
 from orchestrator.errors import NotConfirmed
 from orchestrator.lineup import Lineup, adopt_lineup
 from orchestrator.member import Member
 from orchestrator.memory import Memory
-from orchestrator.meters import Meters
-from orchestrator.openflow.switch import Switch
 from orchestrator.pool import Pool
 from orchestrator.ports import Ports
-from orchestrator.reconciler import Reconciler
+from orchestrator.routes import Routes
 from orchestrator.sensor import Sensor
 from orchestrator.succession import Succession
-
-# Counter requests that a switch may leave unanswered, one each second, before it is taken to be gone.
-PATIENCE_POLLS = 3
+from orchestrator.tables import Tables
 
 
 class Session:
     def __init__(
-        self,
-        topology: Topology,
-        name: str,
-        switch: Switch,
-        installed: dict[Rule, int],
-        meters: Meters,
-        memory: Memory,
-        on_tick: Callable[[bool], None],
+        self, topology: Topology, attachments: Mapping[str, Attachment], memory: Memory, on_tick: Callable[[bool], None]
     ) -> None:
-        """`on_tick` is told whether anything changed that a reader should see at once."""
-        self.name, self.switch, self._meters = name, switch, meters
-        self._memory, self._on_tick = memory, on_tick
+        """`attachments` has every switch that has connected. `on_tick` is told whether a reader should look at once."""
+        self._connected, self._memory, self._on_tick = attachments, memory, on_tick
         self._loop = asyncio.get_running_loop()
-        self.ports = Ports(topology.ports_on(name), switch)
-        self.reconciler = Reconciler(name, switch, installed, meters)
-        self.strategy = Strategy(topology, {}, has_meters=meters.count > 0)
-        self.lineup, takes_vlans = adopt_lineup(topology, name, list(installed), self.ports, memory, self._loop.time())
-        self.sensor = Sensor(name, switch, self.ports, self.strategy, self.reconciler, takes_vlans=takes_vlans)
-        self._opening, self._abandoned = True, False
+        self.attachments = own = {name: attachments[name] for name in topology.switches if name in attachments}
+        self.ports = Ports(topology.ports, {name: each.switch for name, each in own.items()})
+        self.lineup, adopted = adopt_lineup(topology, own, self.ports, memory, self._loop.time())
+        self.strategy, self.routes = Strategy(topology, {}), Routes(self._loop.time())
+        self.tables = Tables(own, self.ports, memory.blocks)
+        self.sensor = Sensor(self.ports, self.strategy, takes_vlans=any(each.takes_vlans for each in adopted.values()))
+        self.changeovers = Changeovers(self.ports, self.tables, self._apply, adopted)
+        self.plan, self.fits = Plan({}, {}), dict[str, Fit]()
+        self._opening, self._ended, self._listening = True, False, False
         self._served: set[str] = set()
-        self._steering: list[Rule] = []
-        self.lingering: list[Rule] = []
-        self.plan = Plan({}, {})
         self._follow(self.lineup)
+        for each in self.lineup.probed:
+            each.check_ports()
+        self.replan(force=True)
+        self.task = self._loop.create_task(self.sensor.run(self._tick))
 
     @property
     def pools(self) -> Mapping[str, Pool]:
         return self.lineup.pools
 
+    @property
+    def topology(self) -> Topology:
+        return self.lineup.topology
+
+    def end(self) -> None:
+        """Leave the switches as they are."""
+        self._ended = True
+        self.task.cancel()
+        self.changeovers.end()
+
     def try_out(self, topology: Topology) -> Succession:
         """Start to probe what a new config asks of the members. `take` or `end_trial` ends that."""
-        succession = Succession(self.lineup, topology, self.name, self.ports, self._memory)
+        succession = Succession(self.lineup, topology, self.ports, self._memory, self.is_open)
         if succession.candidates:
             self._follow(self.lineup, list(succession.candidates.values()))
             self._ports_changed()
         return succession
 
     def end_trial(self) -> None:
-        if self._candidates and not self._abandoned:
+        if self._candidates and not self._ended:
             self._follow(self.lineup)
             self.replan(force=True)
 
     def take(self, lineup: Lineup) -> None:
         """Go over to another config. The rules that packets inside the members still need stay until `let_go`."""
-        before, roles = self._steering, self._roles()
+        before, roles = self.tables.steering(), self._roles()
         self._follow(lineup)
-        for member in lineup.members:
-            member.check_ports()
+        reassigned = [port for port, role in self._roles().items() if roles.get(port, role) != role]
+        if (reassigned or not lineup.legible) and (away := [name for name in before if not self.ports.present(name)]):
+            # What such a switch sends by its old rules would be misread, so it is cut off until it is back.
+            self._follow(lineup.without_trust_in(away, self.ports))
+        for each in self.lineup.probed:
+            each.check_ports()
         self.replan(force=True)
-        reassigned = [number for number, role in self._roles().items() if roles.get(number, role) != role]
-        self.lingering = lingering(before, self._steering, reassigned)
-        self.install()
+        self.tables.linger(before, reassigned)
+        if self.lineup is not lineup:
+            self.tables.cut_tunnels()
+        self.tables.install()
 
     def let_go(self) -> None:
-        self.lingering = []
-        self.install()
-
-    def abandon(self, cause: str) -> None:
-        """Leave the switch as it is."""
-        self._abandoned = True
-        self.switch.connection.close(cause)
+        self.tables.let_go()
+        self.tables.install()
 
     def _follow(self, lineup: Lineup, candidates: Sequence[Member] = ()) -> None:
-        self.lineup, self._candidates, self._topology = lineup, candidates, lineup.topology
-        self._chains = lineup.topology.chains_on(self.name)
-        self._governors = {chain.name: self._memory.governors[chain.name] for chain in self._chains}
+        self.lineup, self._candidates, topology = lineup, candidates, lineup.topology
+        self.attachments = own = {name: self._connected[name] for name in topology.switches if name in self._connected}
+        self._governors = {name: self._memory.governors[name] for name in topology.chains}
         self._served &= lineup.pools.keys()
-        self.ports.configure(
-            [*lineup.topology.ports_on(self.name), *(port for each in candidates for port in each.instance.ports)]
-        )
-        for pool in lineup.pools.values():
-            pool.take_charge()
-        self.strategy.configure(lineup.topology, self._governors)
-        self.sensor.watch(lineup, candidates)
+        self._on_trial = {port for each in candidates for port in each.instance.ports}.difference(topology.ports)
+        self.ports.configure([*topology.ports, *self._on_trial], {name: each.switch for name, each in own.items()})
+        self.tables.attach(own)
+        for name, each in own.items():
+            each.switch.on_frame, each.switch.on_ports_changed = (
+                partial(self._frame_returned, name),
+                self._ports_changed,
+            )
+            each.reconciler.on_refusal = partial(self._tick, force=True)
+        self.fits = {name: self._fit(chain) for name, chain in topology.chains.items()}
+        for name, pool in lineup.pools.items():
+            pool.take_charge(
+                divisible=all(
+                    Ability.ADDRESS_MASKS not in self.fits[each.name].lacking for each in topology.chains_through(name)
+                )
+            )
+        self.strategy.configure(topology, self._governors)
+        self.sensor.watch(lineup, own, candidates)
+        self.changeovers.follow(lineup)
 
-    def _roles(self) -> dict[int, object]:
-        """What is behind each port."""
-        spans: list[tuple[str | None, Span]] = [(None, chain) for chain in self._chains]
+    def _fit(self, chain: Chain) -> Fit:
+        own = [self.attachments[name] for name in self.topology.switches_of(chain) if name in self.attachments]
+        causes = (why_closed(self.topology, chain, each.name, each.lacking) for each in own)
+        return Fit(frozenset().union(*(each.lacking for each in own)), closed=next(filter(None, causes), None))
+
+    def _roles(self) -> dict[Port, object]:
+        """What is behind each port, by its number."""
+        spans: list[tuple[object, Span]] = [(None, chain) for chain in self.topology.chains.values()]
         spans += [(each.function.name, each.instance) for each in self.lineup.members]
-        ends = (
-            (self.ports.number_of(port), (name, side)) for name, span in spans for side, port in enumerate(span.ports)
-        )
-        return {number: role for number, role in ends if number}
-
-    async def run(self) -> None:
-        self.switch.on_frame, self.switch.on_ports_changed = self._frame_returned, self._ports_changed
-        self._ports_changed()
-        jobs = self.reconciler.run(), self.sensor.run(self._tick), self._watch()
-        tasks = [asyncio.create_task(job) for job in jobs]
-        try:
-            await next(asyncio.as_completed(tasks))
-        finally:
-            for task in tasks:
-                task.cancel()
-            await asyncio.gather(*tasks, return_exceptions=True)
+        ends = ((self.ports.locate(port), (name, side)) for name, span in spans for side, port in enumerate(span.ports))
+        links = ((self.ports.locate(near), self.ports.locate(far)) for near, far in self.topology.far_ends.items())
+        return {port: role for port, role in (*ends, *links) if port}
 
     def replan(self, *, force: bool = False) -> bool:
-        """Bring the switch into line with the governors and members, and tell whether that changed the plan."""
+        """Bring the switches into line with governors, members and links, and tell whether the plan changed."""
+        if self._ended:
+            return False
+        self.routes.replan(self.lineup, self.attachments, self.tables.held_tunnels, self._loop.time())
         pools = {name: pool.replan() for name, pool in self.pools.items()}
-        chain_plans = {chain.name: self._chain_plan(chain) for chain in self._chains}
-        limits_pps = {
-            (name, each.signature): each.limit_pps
-            for name, book in self.strategy.books.items()
-            for each in book.classes
-            if each.limit_pps and chain_plans[name].classes
-        }
-        plan = Plan(chain_plans, pools, self.sensor.sees_stacked_tags, self._meters.want(limits_pps))
-        self.strategy.has_meters = self._meters.count > 0
-        if self._meters.pending:
-            self.reconciler.wake()
-        if plan == self.plan and not force:
+        chain_plans = {name: self._chain_plan(chain) for name, chain in self.topology.chains.items()}
+        meters = self._meters(chain_plans)
+        plan = Plan(
+            chain_plans, pools, self.sensor.sees_stacked_tags, meters, self.routes.transit, self.changeovers.marks
+        )
+        listening = any(each.admission.state is State.FAILED for each in self.lineup.cables.values())
+        if plan == self.plan and listening == self._listening and not force:
             return False
         self.sensor.follow(plan)
         self._record_pools()
         self.strategy.held_fragments = [name for name, each in plan.chains.items() if each.hold_fragments]
-        opens = _openness(plan) != _openness(self.plan)
-        self._opening = opens or (self._opening and not self.reconciler.settled)
-        self.plan = plan
+        self._opening = _openness(plan) != _openness(self.plan) or (self._opening and not self._settled)
+        self.plan, self._listening = plan, listening
         self._memory.keep(plan)
-        rules = compile_rules(self._topology, plan, self.name)
-        on_trial = (
-            {port for each in self._candidates for port in each.instance.ports}
-            - set(self._topology.ports_on(self.name))
-            if self._candidates
-            else ()
-        )
-        self._steering = bind(
-            [*rules, *(each for port in on_trial for each in member_port_rules(port))], self.ports.numbers
-        )
-        unsteered = self.ports.owned - self.ports.by_number.keys()
-        self._steering += [rule(Purpose.STRAY, Priority.FLOOR, {"in_port": number}) for number in unsteered]
-        self.install()
+        self.tables.compile(self.topology, plan, self._on_trial, listening=listening)
+        for switch, rules in self.tables.excess():
+            users = [name for name, each in self.topology.chains.items() if switch in self.topology.switches_of(each)]
+            if rules and self.strategy.make_room(users, rules):
+                return self.replan(force=True)
+        self.tables.install(urgent=self.routes.lost_a_link)
         return True
 
-    def install(self) -> None:
-        """Blocks come and go without the steering being compiled again."""
-        blocks = block_rules(self._topology, self.name, self._memory.blocks, time.time())
-        self.reconciler.want(self._steering, bind(blocks, self.ports.numbers) + self.lingering, self.ports.owned)
+    async def confirmed(self, switches: Collection[str]) -> None:
+        """Return once those of the switches that are connected hold the plan."""
+        self.replan()
+        await self.changeovers.done(switches, lambda name: self._governors[name].order, self.fits)
+        await self._apply([name for name in switches if self.ports.present(name)])
 
-    def obstacles(self, chain: Chain) -> list[str]:
+    async def _apply(self, switches: Collection[str]) -> None:
+        self.replan()
+        if away := next((name for name in switches if not self.ports.present(name)), None):
+            raise NotConfirmed(f"switch {away} is not connected")
+        await asyncio.gather(*(self.attachments[name].reconciler.confirmed() for name in switches))
+
+    @property
+    def _settled(self) -> bool:
+        return all(each.reconciler.settled or each.away for each in self.attachments.values())
+
+    def is_open(self, name: str) -> bool:
+        chain = self.topology.chains[name]
+        served = all(self.pools[each].plan.service is not Service.BLOCK for each in chain.functions)
+        return served and self.routes.connects(chain) and not self.fits[name].closed
+
+    def needed_switches(self, chain: Chain) -> Collection[str]:
+        pools = (self.pools[name] for name in chain.functions)
+        spans = [chain, *(pool.members[name].instance for pool in pools for name in pool.shares or pool.members)]
+        return dict.fromkeys(port.switch for span in spans for port in span.ports)
+
+    def obstacles(self, chain: Chain) -> Iterator[str]:
         """What keeps a chain from carrying traffic as planned. An instance that others stand in for is no obstacle."""
-        found = []
-        for pool in (self.pools[name] for name in chain.functions):
-            causes = ((name, pool.cause(name)) for name in pool.shares or pool.members)
-            found += [f"{name}: {cause}" for name, cause in causes if cause]
+        pools = [self.pools[name] for name in chain.functions]
+        switches = self.needed_switches(chain)
+        yield from (f"switch {name} is not connected" for name in switches if not self.ports.present(name))
+        yield from filter(None, [self.fits[chain.name].closed, self.changeovers.obstacle(chain.name)])
+        yield from self.routes.obstacles(chain)
+        for pool in pools:
+            yield from (f"{name}: {cause}" for name in pool.shares or pool.members if (cause := pool.cause(name)))
         for edge in chain.ports:
             if (finding := self.ports.findings.get(edge)) and finding.fault is Fault.NO_PORT:
-                found.append(finding.detail)
+                yield finding.detail
         if chain.vlans and not self.plan.sees_stacked_tags:
-            found.append(
-                f"switch {self.name} has not shown that it can tell two tags from one, so listed VLANs are shut out; "
-                "on Open vSwitch set other_config:vlan-limit to 1"
+            yield (
+                f"switch {self.sensor.blind_to_stacked_tags} has not shown that it can tell two tags from one, so "
+                "listed VLANs are shut out; on Open vSwitch set other_config:vlan-limit to 1"
             )
-        if self.reconciler.problem:
-            found.append(f"switch {self.name}: {self.reconciler.problem}")
-        elif not self.reconciler.settled and self._opening:
-            found.append(f"switch {self.name}: its rules are being installed")
-        return found
-
-    def reassemblers(self, chain: Chain) -> list[str]:
-        """The functions with an instance that has not shown that it hands fragments back with their own labels."""
-        pools = (self.pools[name] for name in chain.functions)
-        return [
-            pool.function.name
-            for pool in pools
-            if pool.plan.service is not Service.BYPASS
-            and not all(pool.members[name].prober.keeps_fragment_labels for name in pool.plan.trusted or pool.members)
-        ]
+        for name, each in ((name, each) for name, each in self.attachments.items() if not each.away):
+            if each.reconciler.problem and (name in switches or self._opening):
+                yield f"switch {name}: {each.reconciler.problem}"
+            elif not each.reconciler.settled and self._opening:
+                yield f"switch {name}: its rules are being installed"
 
     def _chain_plan(self, chain: Chain) -> ChainPlan:
-        labels = self.lineup.labels[chain.name]
+        labels, governor, fit = self.lineup.labels[chain.name], self._governors[chain.name], self.fits[chain.name]
         # Suricata puts together only fragments with one VLAN id, whatever it is told about flows.
-        hold = labels.id_count > 1 or bool(self.reassemblers(chain))
-        return ChainPlan(self._governors[chain.name].order, labels, hold, self.strategy.class_plans(chain.name))
+        hold = (labels.id_count > 1 and not chain.by_port) or bool(self.lineup.reassemblers(chain))
+        fixed = hold and Ability.FRAGMENTS in fit.lacking
+        entrance = self.attachments.get(chain.outside.switch)
+        if (now := (bool(entrance and entrance.meters.count), fixed)) != (fit.has_meters, fit.fixed):
+            fit = self.fits[chain.name] = replace(fit, has_meters=now[0], fixed=now[1])
+        self.strategy.books[chain.name].fit = fit
+        order, gate = chain.functions if fixed else governor.order, Gate.OPEN
+        if chain.by_port:
+            order, gate = self.changeovers.steer(governor, order, self.routes.transit, fit)
+        if fit.closed or not self.routes.connects(chain):
+            gate = Gate.EMPTYING if fit.closed or gate is Gate.EMPTYING else Gate.CLOSED
+        return ChainPlan(order, labels, hold and not chain.by_port, self.strategy.class_plans(chain.name), gate)
+
+    def _meters(self, chain_plans: Mapping[str, ChainPlan]) -> dict[tuple[str, Signature], int]:
+        limits_pps: dict[str, dict[tuple[str, Signature], float]] = {}
+        for name, book in self.strategy.books.items():
+            for each in book.classes if chain_plans[name].classes else ():
+                if each.limit_pps:
+                    limits_pps.setdefault(book.chain.outside.switch, {})[name, each.signature] = each.limit_pps
+        numbers: dict[tuple[str, Signature], int] = {}
+        for name, attachment in self.attachments.items():
+            numbers |= attachment.meters.want(limits_pps.get(name, {}))
+            if attachment.meters.pending:
+                attachment.reconciler.wake()
+        return numbers
 
     def _record_pools(self) -> None:
         """A pool's first opening is no decision."""
         for name, pool in self.pools.items():
             if name in self._served and (change := pool.change_since(self.plan.pools[name])):
-                for chain in self._topology.chains_through(name):
+                for chain in self.topology.chains_through(name):
                     loads_pps = {each: round(self.pools[each].observation.offered_pps) for each in chain.functions}
                     self._governors[chain.name].journal.add(
                         Decision(self._loop.time(), Cause.POOL, *change, None, loads_pps)
@@ -223,29 +257,23 @@ class Session:
             if pool.plan.service is not Service.BLOCK:
                 self._served.add(name)
 
-    async def _watch(self) -> None:
-        """Counted in wake-ups and not by the clock, so that a daemon that was paused does not blame the switch."""
-        missed, heard_s = 0, -inf
-        while missed < PATIENCE_POLLS:
-            await asyncio.sleep(1)
-            missed = missed + 1 if self.switch.connection.received_s == heard_s else 0
-            heard_s = self.switch.connection.received_s
-        raise NotConfirmed(f"it has not answered for {PATIENCE_POLLS} s")
-
     def _tick(self, *, force: bool = False) -> None:
-        if not self._abandoned:
-            self._on_tick(any([self.replan(force=force), *(pool.report() for pool in self.pools.values())]))
+        if not self._ended:
+            replanned = self.replan(force=force)
+            self.tables.tidy(self._loop.time())
+            self._on_tick(self.lineup.report(self._memory.history) or replanned)
 
-    def _frame_returned(self, number: int, frame: bytes, now_s: float) -> None:
-        if self.sensor.frame_returned(number, frame, now_s):
+    def _frame_returned(self, switch: str, number: int, frame: bytes, now_s: float) -> None:
+        if not self._ended and self.sensor.frame_returned(Port(switch, number), frame, now_s):
             self._tick()
 
     def _ports_changed(self) -> None:
         self.ports.refresh()
-        for member in (*self.lineup.members, *self._candidates):
-            member.check_ports()
+        for each in (*self.lineup.probed, *self._candidates):
+            each.check_ports()
         self._tick(force=True)
 
 
 def _openness(plan: Plan) -> object:
-    return {name: pool.service for name, pool in plan.pools.items()}, plan.sees_stacked_tags
+    services = {name: pool.service for name, pool in plan.pools.items()}
+    return services, plan.sees_stacked_tags, plan.transit.paths.keys()

@@ -1,19 +1,22 @@
 """Copy the live state into a `Status`."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 
 from chains.decisions import class_seen
 from chains.estimate import Observation
 from chains.governor import Governor
-from chains.model import Chain, Function, Instance, Switch, Topology
+from chains.model import Chain, Direction, Function, Instance, Link, Switch, Topology
 from chains.plan import Service
 from chains.pools import SHARES
 from chains.rules import DROP_PURPOSES
 from chains.streams import BUCKETS
+from orchestrator.attachment import Attachment
 from orchestrator.blocks import OUTCOMES
+from orchestrator.causes import why_fixed
 from orchestrator.config.values import LAST_PORT
+from orchestrator.fabrics import Fabrics
 from orchestrator.memory import Memory
 from orchestrator.report import printable
 from orchestrator.session import Session
@@ -24,6 +27,7 @@ from orchestrator.status import (
     ClassStatus,
     DaemonStatus,
     FunctionStatus,
+    LinkStatus,
     Load,
     MemberStatus,
     PortStatus,
@@ -36,50 +40,79 @@ from orchestrator.status import (
 def take_status(
     topology: Topology,
     memory: Memory,
-    sessions: Mapping[str, Session],
+    fabrics: Fabrics,
     collector: Collector | None,
     daemon: DaemonStatus,
     now_s: float,
 ) -> Status:
-    switches = {name: _switch(each, sessions.get(name)) for name, each in topology.switches.items()}
-    functions = {
-        function.name: _function(function, topology, sessions.get(name))
-        for name in topology.switches
-        for function in topology.functions_on(name)
+    sessions = fabrics.sessions
+    switches = {
+        name: _switch(each, fabrics.attachments.get(name), sessions.get(name))
+        for name, each in topology.switches.items()
     }
-    members = {
-        instance.name: _member(function, instance, sessions.get(name), memory, now_s)
-        for name in topology.switches
-        for function in topology.functions_on(name)
-        for instance in function.instances
-    }
+    functions, members = {}, dict[str, MemberStatus]()
+    for function in topology.used_functions:
+        session = sessions.get(function.instances[0].outside.switch)
+        functions[function.name] = _function(function, topology, session)
+        members |= {each.name: _member(function, each, session, fabrics, memory, now_s) for each in function.instances}
+    links = {link.name: _link(link, sessions.get(link.outside.switch), fabrics) for link in topology.links}
     chains = {}
     for name, governor in memory.governors.items():
         own = tuple(members[each] for function in governor.chain.functions for each in functions[function].instances)
-        switch = governor.chain.outside.switch
-        chains[name] = _chain(governor, sessions.get(switch), own, switches[switch], collector, memory)
+        chain = governor.chain
+        session = sessions.get(chain.outside.switch)
+        causes = list(session.obstacles(chain) if session else _absences(fabrics, topology.switches_of(chain)))
+        edges = [each for port in chain.ports for each in switches[port.switch].ports if each.used_as == str(port)]
+        chains[name] = _chain(governor, session, causes, own, edges, collector, memory)
     responding = (name for name, function in topology.functions.items() if function.response)
     responses = {(name, outcome): memory.blocks.outcomes[name, outcome] for name in responding for outcome in OUTCOMES}
     plans = {name: session.plan for name, session in sessions.items()}
     sflow = dict(collector.counts) if collector else {}
-    return Status(topology, plans, daemon, functions, chains, members, switches, sflow, tuple(memory.blocks), responses)
+    return Status(
+        topology, plans, daemon, functions, chains, members, switches, links, sflow, tuple(memory.blocks), responses
+    )
 
 
-def _switch(switch: Switch, session: Session | None) -> SwitchStatus:
+def _absences(fabrics: Fabrics, switches: Iterable[str]) -> list[str]:
+    return [f"switch {name} is not connected" for name in fabrics.missing(switches)]
+
+
+def _link(link: Link, session: Session | None, fabrics: Fabrics) -> LinkStatus:
+    absent = "; ".join(_absences(fabrics, (port.switch for port in link.ports)))
+    status = LinkStatus(link.name, (str(link.outside), str(link.inside)), link.encrypted, cause=absent)
     if session is None:
+        return status
+    cable = session.lineup.cables[link]
+    return replace(
+        status,
+        state="unknown" if absent and not cable.finding else cable.admission.state,
+        cause=cable.cause if cable.finding else absent or cable.cause,
+        in_use=not session.plan.transit.starts.isdisjoint(link.ports),
+        loads=(_load(cable.ways[Direction.INBOUND]), _load(cable.ways[Direction.OUTBOUND])),
+    )
+
+
+def _switch(switch: Switch, attachment: Attachment | None, session: Session | None) -> SwitchStatus:
+    if attachment is None or attachment.away:
         return SwitchStatus(switch.name, f"{switch.dpid:016x}")
-    reconciler, used = session.reconciler, session.ports.by_number
+    reconciler = attachment.reconciler
+    used = (
+        {number: f"{switch.name}:{name}" for name, number in session.ports.numbers[switch.name].items()}
+        if session
+        else {}
+    )
     dropped: dict[int, dict[str, int]] = {}
     for (number, purpose), packets in reconciler.drops.items():
         dropped.setdefault(number, {})[purpose.name.lower()] = packets
     ports = tuple(
-        PortStatus(number, printable(name), up, str(used[number]) if number in used else None, dropped.get(number, {}))
-        for number, (name, up) in sorted(session.switch.ports.items())
+        PortStatus(number, printable(name), up, used.get(number), dropped.get(number, {}))
+        for number, (name, up, _) in sorted(attachment.switch.ports.items())
         if number <= LAST_PORT
     )
     return SwitchStatus(
-        *(switch.name, f"{switch.dpid:016x}", True, session.switch.connection.host, reconciler.problem),
-        *(reconciler.rule_count, reconciler.rules_sent, session.strategy.has_meters, ports),
+        *(switch.name, f"{switch.dpid:016x}", True, attachment.switch.connection.host, reconciler.problem),
+        *(reconciler.rule_count, reconciler.rules_sent, attachment.meters.count > 0, ports),
+        *(attachment.table_size, tuple(attachment.limits)),
     )
 
 
@@ -93,12 +126,12 @@ def _function(function: Function, topology: Topology, session: Session | None) -
 
 
 def _member(
-    function: Function, instance: Instance, session: Session | None, memory: Memory, now_s: float
+    function: Function, instance: Instance, session: Session | None, fabrics: Fabrics, memory: Memory, now_s: float
 ) -> MemberStatus:
     name, witness, agent = instance.name, memory.witnesses.get(instance.name), None
     if witness and witness.summary:
         agent = AgentStatus(witness.silent(now_s), round(now_s - witness.heard_s, 3), witness.summary)
-    cause = f"switch {instance.outside.switch} is not connected"
+    cause = "; ".join(_absences(fabrics, (port.switch for port in instance.ports)))
     status = MemberStatus(
         name,
         function.name,
@@ -116,13 +149,13 @@ def _member(
     member = pool.members[name]
     return replace(
         status,
-        state=member.admission.state,
-        cause=pool.cause(name),
+        state="unknown" if cause else member.admission.state,
+        cause=cause or pool.cause(name),
         service="idle" if pool.plan.service is Service.SERVE and not pool.shares[name] else pool.plan.service,
         share=pool.shares[name] / SHARES,
         safe_to_stop=status.drained
         and not pool.shares[name]
-        and not session.reconciler.problem
+        and not any(each.reconciler.problem or each.away for each in session.attachments.values())
         and member.is_empty(now_s),
         tracking=member.tracker.tracking,
         load=_load(member.observation),
@@ -145,15 +178,15 @@ def _load(seen: Observation) -> Load:
 def _chain(
     governor: Governor,
     session: Session | None,
+    causes: Sequence[str],
     members: tuple[MemberStatus, ...],
-    switch: SwitchStatus,
+    edges: Sequence[PortStatus],
     collector: Collector | None,
     memory: Memory,
 ) -> ChainStatus:
     chain = governor.chain
-    edges = [port for port in switch.ports if port.used_as in (str(chain.outside), str(chain.inside))]
     pin_end_s = memory.pins_end_s.get(chain.name)
-    causes = session.obstacles(chain) if session else [f"switch {chain.outside.switch} is not connected"]
+    fixed = session is not None and session.fits[chain.name].fixed
     reported = any(member.agent and not member.agent.silent for member in members)
     signatures = _signatures(governor, session, collector, reported=reported)
     shedding = signatures
@@ -161,17 +194,17 @@ def _chain(
         shedding = "off: the chain only observes"
     elif not chain.shed:
         shedding = "off: the config says shed: false"
-    elif session and not session.strategy.has_meters:
+    elif session and not session.fits[chain.name].has_meters:
         shedding = f"off: switch {chain.outside.switch} has no meters that count packets"
     return ChainStatus(
         name=chain.name,
-        order=governor.order,
+        order=chain.functions if fixed else governor.order,
         mode="pinned" if governor.pinned else "observe" if governor.observing else "adaptive",
         pin_expires=datetime.fromtimestamp(round(pin_end_s, 3), UTC) if pin_end_s else None,
         configured_order=chain.functions,
         ready=not causes,
         cause="; ".join(causes) or None,
-        tag=session.lineup.labels[chain.name].tag if session and chain.untagged else None,
+        tag=session.lineup.labels[chain.name].tag if session and chain.untagged and not chain.by_port else None,
         classes=tuple(_classes(chain, session)) if session else (),
         signatures=signatures,
         shedding=shedding,
@@ -183,6 +216,8 @@ def _chain(
         },
         changes=dict(governor.journal.counts),
         decisions=memory.history.of(governor.journal),
+        steering=chain.steering,
+        reorder_gap_s=round(gap_s, 4) if session and (gap_s := session.changeovers.gap_s(chain.name)) else None,
     )
 
 
@@ -191,13 +226,23 @@ def _signatures(governor: Governor, session: Session | None, collector: Collecto
         return "off: the config has max_classes: 0"
     if governor.pinned:
         return "off: the order is pinned"
-    if collector and session and collector.knows_ports(session):
+    chain = governor.chain
+    if session and session.fits[chain.name].fixed:
+        return f"off: the order is fixed: {why_fixed(session.lineup.reassemblers(chain))}"
+    if chain.by_port:
+        return "off: with steering: port a chain has one order"
+    silent = (
+        collector.silent_switches(session, session.needed_switches(chain))
+        if collector and session
+        else [chain.outside.switch]
+    )
+    if not silent:
         return "on"
     if reported:
         return "on: from agents' reports, since there is no sFlow"
     if collector is None:
         return "off: the config has no sflow section, and no agent reports"
-    return "waiting: the switch has not sent sFlow counter records for its ports"
+    return f"waiting: switch {silent[0]} has not sent sFlow counter records for its ports"
 
 
 def _classes(chain: Chain, session: Session) -> Iterator[ClassStatus]:
@@ -218,6 +263,6 @@ def _classes(chain: Chain, session: Session) -> Iterator[ClassStatus]:
                 protocol=each.signature.headers.protocol,
             )
     if plan.hold_fragments:
-        holders = session.reassemblers(chain)
+        holders = session.lineup.reassemblers(chain)
         cause = f"{', '.join(holders)} may reassemble them under one label"
         yield ClassStatus("fragments", chain.functions, cause if holders else "an IDS needs them all on one VLAN id")

@@ -7,7 +7,7 @@ from typing import Literal
 
 from chains.admission import State
 from chains.blocks import Block
-from chains.model import OnFailure, Order, Topology
+from chains.model import OnFailure, Order, Steering, Topology
 from chains.plan import Plan, Service
 from chains.planner import Cause
 from orchestrator.report import Summary
@@ -127,6 +127,9 @@ class ChainStatus:
     dropped: Mapping[str, int]
     changes: Mapping[Cause, int]
     decisions: tuple[DecisionStatus, ...]
+    steering: Steering = Steering.TAG
+    reorder_gap_s: float | None = None
+    """With `steering: port`, for how long the entrances were closed the last time."""
 
 
 @dataclass(frozen=True)
@@ -160,6 +163,21 @@ class SwitchStatus:
     rules_sent: int = 0
     has_meters: bool | None = None
     ports: tuple[PortStatus, ...] = ()
+    table_size: int | None = None
+    limits: tuple[str, ...] = ()
+    """What it cannot do, and what is lost by that."""
+
+
+@dataclass(frozen=True)
+class LinkStatus:
+    name: str
+    ends: tuple[str, str]
+    encrypted: bool
+    state: State | Literal["unknown"] = "unknown"
+    cause: str | None = None
+    in_use: bool = False
+    loads: tuple[Load, Load] = (Load(), Load())
+    """Of what each end sends."""
 
 
 @dataclass(frozen=True)
@@ -179,6 +197,7 @@ class Status:
     chains: Mapping[str, ChainStatus]
     members: Mapping[str, MemberStatus]
     switches: Mapping[str, SwitchStatus]
+    links: Mapping[str, LinkStatus]
     sflow: Mapping[str, int]
     blocks: tuple[Block, ...]
     responses: Mapping[tuple[str, str], int]

@@ -1,8 +1,9 @@
 """Run one described packet through the compiled rules, and tell its stops."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Annotated, Self
 
 from pydantic import BaseModel, ConfigDict, Field, PlainValidator, model_validator
@@ -13,10 +14,12 @@ from chains.headers import ARP, PORT_PROTOCOLS, PROTOCOLS, prefix_pattern, versi
 from chains.labels import Tag, assign_labels
 from chains.model import Headers, Order, Port, Prefix, Topology
 from chains.orders import objection
+from chains.paths import Trunk, find_paths
 from chains.plan import ChainPlan, Plan, PoolPlan
-from chains.rules import Purpose, owner_id
+from chains.rules import Purpose, Rule, owner_id
 from chains.steering import class_owner
 from chains.trace import Hop, Packet, ip_packet, member_wiring, trace
+from chains.transit import plan_transit
 from orchestrator.config import schema, values
 from orchestrator.errors import NotPermitted
 
@@ -79,6 +82,8 @@ class Stop:
     instance: str
     port: str
     tags: str
+    links: tuple[str, ...] = ()
+    """Those crossed on the way there."""
 
 
 @dataclass(frozen=True)
@@ -91,7 +96,7 @@ class Trace:
 
     def __str__(self) -> str:
         stops = (
-            f"  {at}. {each.function} ({each.instance}) by {each.port}, {each.tags}"
+            f"  {at}. {each.function} ({each.instance}) by {each.port}, {each.tags}{_over(each.links)}"
             for at, each in enumerate(self.stops, 1)
         )
         return "\n".join(
@@ -104,34 +109,48 @@ def plan_at_rest(topology: Topology, port: Port, order: Order | None) -> Plan:
     chains = [chain for chain in topology.chains.values() if port in chain.ports]
     if order and all(objection(chain, order) for chain in chains):
         raise NotPermitted(f"--order: {objection(chains[0], order)}")
-    labels = assign_labels(topology, port.switch, {})
+    topology = topology.fabric_of(port.switch)
+    labels = assign_labels(topology, {})
     orders = {
-        each.name: order if order and not objection(each, order) else each.functions
-        for each in topology.chains_on(port.switch)
+        name: order if order and not objection(each, order) else each.functions
+        for name, each in topology.chains.items()
     }
+    transit = plan_transit(topology, labels, find_paths(topology, dict.fromkeys(topology.links, 1)), {})
     pools = {name: PoolPlan.at_full_strength(function) for name, function in topology.functions.items()}
-    return Plan({name: ChainPlan(each, labels[name]) for name, each in orders.items()}, pools)
+    return Plan({name: ChainPlan(each, labels[name]) for name, each in orders.items()}, pools, transit=transit)
 
 
-def trace_packet(topology: Topology, plan: Plan, described: Described, blocks: Iterable[Block] = ()) -> Trace:
+def trace_packet(topology: Topology, plan: Plan, described: Described, blocks: Collection[Block] = ()) -> Trace:
     port = described.edge(topology)
-    rules = compile_rules(topology, plan, port.switch) + block_rules(topology, port.switch, blocks, time.time())
-    *hops, last = trace(topology, rules, port, described.packet)
+    topology = topology.fabric_of(port.switch)
+
+    @cache
+    def table(switch: str) -> list[Rule]:
+        return compile_rules(topology, plan, switch) + block_rules(topology, switch, blocks, time.time())
+
+    *hops, last = trace(topology, table, port, described.packet)
     owners = {
         owner: name
         for name, each in plan.chains.items()
         for owner in (owner_id(name), *(class_owner(name, one.signature) for one in each.classes))
     }
-    wiring, entered = member_wiring(topology, port.switch), (hops or [last])[0].rule
-    stops = tuple(
-        Stop(wiring[hop.out_port][0], wiring[hop.out_port][2], f"{port.switch}:{hop.out_port}", _tags(hop))
-        for hop in hops
-        if hop.out_port
-    )
-    leaves = None if last.out_port is None else f"{port.switch}:{last.out_port}"
+    wiring, entered = member_wiring(topology), (hops or [last])[0].rule
+    stops, crossed = [], list[str]()
+    for hop in hops:
+        if hop.out and hop.out in wiring:
+            stops.append(Stop(wiring[hop.out][0], wiring[hop.out][2], str(hop.out), _tags(hop), tuple(crossed)))
+            crossed = []
+        elif hop.out:
+            crossed.append(str(Trunk(hop.out, topology.far_ends[hop.out])))
+    leaves = str(last.out) if last.out else None
     cause = _DROPS.get(last.rule.purpose if last.rule else 0, "no rule forwards it")
     outcome = f"leaves at {leaves}, {_tags(last)}" if leaves else f"is dropped: {cause}"
-    return Trace(str(port), owners.get(entered.owner) if entered else None, stops, leaves, outcome)
+    chain = owners.get(entered.owner) if entered else None
+    return Trace(str(port), chain, tuple(stops), leaves, outcome + _over(crossed))
+
+
+def _over(links: Sequence[str]) -> str:
+    return f", over {' and '.join(links)}" if links else ""
 
 
 def _tags(hop: Hop) -> str:

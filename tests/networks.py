@@ -1,5 +1,6 @@
 """Small topologies for the tests of the core."""
 
+from chains.adoption import adopt, gather
 from chains.compiler import compile_rules
 from chains.labels import assign_labels
 from chains.model import Chain, Function, Instance, Port, Switch, Topology
@@ -32,7 +33,7 @@ def topology(*chains, **weights):
 
 def rules_for(network, orders=None, service=None, labels=None, hold_fragments=False, classes=(), pools=None, **options):
     out = {name: PoolPlan(each) for name, each in (service or {}).items() if each is not Service.SERVE}
-    labels = labels or assign_labels(network, "s1", {})
+    labels = labels or assign_labels(network, {})
     plan = Plan(
         {
             name: ChainPlan((orders or {}).get(name, each.functions), labels[name], hold_fragments, tuple(classes))
@@ -46,6 +47,15 @@ def rules_for(network, orders=None, service=None, labels=None, hold_fragments=Fa
 
 def journey(network, rules, packet, port=OUTSIDE):
     """The functions visited, and the last hop."""
-    hops = list(trace(network, rules, port, packet))
-    wiring = member_wiring(network, "s1")
+    hops, wiring = list(trace(network, lambda _: rules, port, packet)), wiring_of(network)
     return tuple(wiring[hop.out_port][0] for hop in hops if hop.out_port in wiring), hops[-1]
+
+
+def wiring_of(network):
+    """On one switch, by port number."""
+    return {port.id: (name, back.id, instance) for port, (name, back, instance) in member_wiring(network).items()}
+
+
+def adopted(network, rules, moved=None):
+    by_number = {port._replace(id=(moved or {}).get(port.id, port.id)): port for port in network.ports}
+    return adopt(network, network.chains["web"], gather(network, {"s1": rules}, by_number))

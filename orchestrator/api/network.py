@@ -1,4 +1,4 @@
-"""Routes that show the network: functions, switches, and the way that a packet takes through it now."""
+"""Routes that show the network: functions, switches, links, and the way that a packet takes through it now."""
 
 from typing import Annotated
 
@@ -7,10 +7,11 @@ from fastapi import APIRouter, Path, Query, Response
 from orchestrator.api.exchange import Control, Listing, Paging, answer, look_up
 from orchestrator.api.openapi import gives
 from orchestrator.errors import NotConfirmed
-from orchestrator.status import FunctionStatus, SwitchStatus
+from orchestrator.status import FunctionStatus, LinkStatus, SwitchStatus
 from orchestrator.tracing import Described, Trace, trace_packet
 
 _FUNCTIONS, _SWITCHES = Listing("functions", FunctionStatus), Listing("switches", SwitchStatus)
+_LINKS = Listing("links", LinkStatus)
 
 _STOP = {"function": "ddos", "instance": "ddos1", "port": "s1:7", "tags": "VLAN 3889 priority 0"}
 _TRACE = {"enters": "s1:1", "chain": "web", "stops": [_STOP], "leaves": "s1:2", "outcome": "leaves at s1:2, untagged"}
@@ -34,6 +35,10 @@ def routes(control: Control) -> APIRouter:
     @router.get("/switches/{name}", response_model=SwitchStatus)
     async def get_switch(name: Annotated[str, Path(examples=["s1"])]) -> Response:
         return answer(look_up("switch", name, control.status.switches))
+
+    @router.get("/links", response_model=_LINKS.model)
+    async def list_links(paging: Paging) -> Response:
+        return _LINKS.by_name(control.status.links, paging)
 
     @router.get("/trace", response_model=Trace, responses=gives(_TRACE))
     async def trace(packet: Annotated[Described, Query()]) -> Response:

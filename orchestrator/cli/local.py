@@ -185,6 +185,24 @@ def install(
 
 
 @commands.command()
+def keys(
+    config: ConfigPath,
+    directory: Annotated[Path | None, typer.Option(metavar="DIR", help="Default: `keys` beside the config.")] = None,
+    share: Annotated[
+        list[str] | None,
+        typer.Option(metavar="A,B", help="Bridges of one Open vSwitch, which has one key for all of them."),
+    ] = None,
+) -> None:
+    """Make the keys for mutual TLS between the daemon and each switch. Those that exist are kept."""
+    from orchestrator.config import load_config
+    from orchestrator.keys import make_keys
+
+    groups = [each.replace(",", " ").split() for each in share or ()]
+    for line in make_keys(load_config(config, only=("switches",)), directory or config.parent / "keys", groups):
+        print(line)
+
+
+@commands.command()
 def schema() -> None:
     """Print the config's JSON Schema, for editors."""
     from orchestrator.config.published import json_schema

@@ -145,6 +145,14 @@ def switches(remote: Remote) -> None:
 
 @commands.command()
 @calls_daemon
+def links(remote: Remote) -> None:
+    """List the links between switches, each with its state and its load."""
+    found = remote.client.listing("links")
+    _draw(remote, {"links": found}, lambda: words.links_view(found) if found else "no links")
+
+
+@commands.command()
+@calls_daemon
 def blocks(remote: Remote) -> None:
     """List the blocks in force."""
     found = remote.client.listing("blocks")

@@ -70,6 +70,7 @@ def switches_view(switches: Sequence[Any]) -> RenderableType:
         parts.append(
             Text(f"{each['name']}: dpid {each['dpid']}, {state}{'; ' + each['problem'] if each['problem'] else ''}")
         )
+        parts += (Text(f"  {limit}", "dim") for limit in each["limits"])
         rows = (
             [
                 str(port["number"]),
@@ -82,6 +83,23 @@ def switches_view(switches: Sequence[Any]) -> RenderableType:
         )
         parts += [_table([">port", "name", "link", "used as", ">dropped"], rows)] if each["ports"] else []
     return Group(*parts)
+
+
+def links_view(links: Sequence[Any]) -> RenderableType:
+    def row(link: Any) -> list[str]:
+        state = "in use" if link["in_use"] else "spare"
+        state = state if link["state"] == "admitted" else link["state"].replace("failed", "FAILED")
+        state = "OVERLOADED" if any(load["overloaded"] for load in link["loads"]) else state
+        loads = (_load(load) for load in link["loads"])
+        return [
+            link["name"],
+            state,
+            "yes" if link["encrypted"] else "no",
+            *(each[at] for each in loads for at in (0, -1)),
+        ]
+
+    notes = [Text(f"{each['name']}: {each['cause']}", "red") for each in links if each["cause"]]
+    return Group(_table(["link", "state", "encrypted", ">pps", ">load", ">pps back", ">load"], map(row, links)), *notes)
 
 
 def rules_view(member: Any) -> RenderableType:

@@ -66,7 +66,7 @@ def _topology(file: schema.File) -> model.Topology:
         switches={name: model.Switch(name, switch.dpid) for name, switch in file.switches.items()},
         functions={name: _function(name, function) for name, function in file.functions.items()},
         chains={name: _chain(name, chain) for name, chain in file.chains.items()},
-        links=tuple(link.ends for link in file.links),
+        links=tuple(model.Link.between(*link.ends, encrypted=link.encrypted) for link in file.links),
         allowlist=tuple(dict.fromkeys(file.allowlist)),
     )
 
@@ -103,4 +103,6 @@ def _chain(name: str, chain: schema.Chain) -> model.Chain:
         max_classes=chain.max_classes,
         max_class_rules=chain.max_class_rules,
         mode=model.Mode(chain.mode),
+        steering=model.Steering(chain.steering),
+        encrypted=chain.require_encrypted,
     )

@@ -9,7 +9,8 @@ from chains.edges import MAX_MATCHES
 from chains.headers import covers
 from chains.labels import LAST_VLAN_ID, MAX_FUNCTIONS, id_count, stated_ids
 from chains.model import Chain, Direction, Function, Port, Topology
-from chains.pools import MAX_INSTANCES, home, selections
+from chains.pools import MAX_INSTANCES
+from orchestrator.config.fabric import fabric_problems
 from orchestrator.config.schema import File
 from orchestrator.config.source import Problem, Where
 from orchestrator.config.values import suggestion
@@ -19,9 +20,6 @@ from orchestrator.kinds import KINDS
 MAX_CHAINS = 256
 MAX_VLANS = 64
 MAX_ALLOWLIST = 256
-
-# Each function doubles a chain's rules and each pool multiplies them. This many take a few seconds to install.
-MAX_RULES = 50_000
 
 
 @dataclass(frozen=True)
@@ -48,7 +46,7 @@ class Consistency:
         for earlier, later in combinations(self.topology.chains.values(), 2):
             yield from self._neighbours(earlier, later)
         yield from self._matches()
-        yield from self._sizes()
+        yield from fabric_problems(self.topology, self.written)
 
     def _unknown(self, what: str, table: str, name: str) -> str | None:
         if (table, name) in self.written:
@@ -58,10 +56,11 @@ class Consistency:
 
     def _listeners(self) -> Iterator[Problem]:
         openflow, api = self.file.openflow, self.file.api
-        if not openflow.listen.host.is_loopback and not openflow.allow:
+        if not openflow.listen.host.is_loopback and not openflow.allow and ("openflow", "tls") not in self.written:
             yield Problem(
                 ("openflow", "listen"),
-                f"anyone who reaches {openflow.listen} could pose as a switch; list their addresses under allow",
+                f"anyone who reaches {openflow.listen} could pose as a switch; "
+                "add tls, for which `rechain keys` makes the files, or list their addresses under allow",
             )
         if not api.listen.host.is_loopback and ("api", "tls") not in self.written:
             yield Problem(
@@ -84,8 +83,8 @@ class Consistency:
                 where = ("functions", function.name, "instances", instance.name)
                 yield (*where, "outside"), instance.outside, instance.name, None
                 yield (*where, "inside"), instance.inside, instance.name, None
-        for index, ends in enumerate(self.topology.links):
-            for end in ends:
+        for index, link in enumerate(self.topology.links):
+            for end in link.ports:
                 yield ("links", index), end, f"link {index + 1}", None
         for chain in self.topology.chains.values():
             yield ("chains", chain.name, "outside"), chain.outside, f"the outside of {chain.name}", Direction.INBOUND
@@ -134,7 +133,6 @@ class Consistency:
         where = ("chains", chain.name, "functions")
         if len(chain.functions) > MAX_FUNCTIONS:
             yield Problem(where, f"{chain.name} has {len(chain.functions)} functions; the limit is {MAX_FUNCTIONS}")
-        ports = list(chain.ports)
         for index, name in enumerate(chain.functions[: 4 * MAX_FUNCTIONS]):
             if unknown := self._unknown("function", "functions", name):
                 yield Problem((*where, index), unknown)
@@ -142,19 +140,18 @@ class Consistency:
                 yield Problem((*where, index), f"{name} is listed twice; a packet visits each function once")
             elif name in self.topology.functions:
                 function = self.topology.functions[name]
-                ports += [port for each in function.instances for port in each.ports]
                 has_payload = ("functions", name, "must_drop", "payload") in self.written
-                if id_count(len(chain.functions)) > 1 and KINDS[function.kind].raises_alerts and not has_payload:
+                if (
+                    id_count(len(chain.functions)) > 1
+                    and not chain.by_port
+                    and KINDS[function.kind].raises_alerts
+                    and not has_payload
+                ):
                     yield Problem(
                         ("functions", name),
                         f"in a chain of five or more functions {name} needs must_drop with a payload: "
                         "it is how admission proves that it tracks flows regardless of the VLAN id",
                     )
-        switches = sorted({port.switch for port in ports} & set(self.topology.switches))
-        if len(switches) > 1:
-            yield Problem(
-                where[:2], f"{chain.name} spans {' and '.join(switches)}; put its edges and members on one switch"
-            )
 
     def _constraints(self, chain: Chain) -> Iterator[Problem]:
         where = ("chains", chain.name, "before")
@@ -199,7 +196,13 @@ class Consistency:
         where = ("chains", later.name)
         ids = [set(_stated_ids(chain)) for chain in (earlier, later)]
         shared = sorted(set(earlier.functions) & set(later.functions))
-        if shared and (clash := ids[0] & ids[1]):
+        if shared and (by_port := next((each for each in (later, earlier) if each.by_port), None)):
+            yield Problem(
+                where,
+                f"{earlier.name} and {later.name} share {shared[0]}, and with steering: port nothing would say which "
+                f"frames are {by_port.name}'s; give each its own function",
+            )
+        elif shared and (clash := ids[0] & ids[1]):
             yield Problem(
                 where,
                 f"{earlier.name} and {later.name} both send VLAN {min(clash)} through {shared[0]}, "
@@ -224,23 +227,6 @@ class Consistency:
                 if counts[edge] > MAX_MATCHES:
                     yield Problem(("chains", chain.name, "match"), f"more than {MAX_MATCHES} matches on port {edge}")
                     return
-
-    def _sizes(self) -> Iterator[Problem]:
-        for switch in self.topology.switches:
-            rules = 0
-            for chain in (each for each in self.topology.chains_on(switch) if len(each.functions) <= MAX_FUNCTIONS):
-                pools = [self.topology.functions[name] for name in chain.functions if name in self.topology.functions]
-                sound = [each for each in pools if len(each.instances) <= MAX_INSTANCES and home(each)]
-                branches = sum(1 + 2 * len(selections(home(each))) for each in sound) / max(len(sound), 1)
-                states = sum(len(each.instances) for each in sound) << len(chain.functions) - 1
-                rules += round(len(Direction) * len(chain.arrivals) * states * branches)
-                if rules > MAX_RULES:
-                    yield Problem(
-                        ("chains", chain.name),
-                        f"with {chain.name}, {switch} would hold more than {MAX_RULES} rules; "
-                        "use fewer functions, instances or VLANs",
-                    )
-                    break
 
 
 def _stated_ids(chain: Chain) -> list[int]:

@@ -88,7 +88,7 @@ def _message(error: ErrorDetails, sections: Mapping[str, type[Section]]) -> str:
         *parents, key = path
         names_at = {1, 3} if parents[:1] == ["functions"] and "instances" in parents[2:3] else {1}
         keys = [step for at, step in enumerate(parents) if parents[0] not in _TABLES or at not in names_at]
-        known = sections[keys[-1] if keys else ""].model_fields
+        known = (sections.get(".".join(keys)) or sections[keys[-1]]).model_fields
         return f"unknown key {key[:80]!r}{suggestion(key, known)}"
     if error["type"] == "missing" and isinstance(error["loc"][-1], str):
         cause = f"{path.pop()} is missing"

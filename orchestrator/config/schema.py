@@ -75,19 +75,26 @@ class Section(BaseModel):
         }
 
 
+class Tls(Section):
+    certificate: Text
+    key: Text
+
+
+class MutualTls(Tls):
+    authority: Text
+    """The certificate that has signed the switches' own."""
+
+
 class OpenFlow(Section):
     listen: Listen = Address(_LOOPBACK, 6653)
     allow: Annotated[list[Prefix], OneOrMore] = []
+    tls: MutualTls | None = None
+    """`rechain keys` makes the files. Beyond loopback, this or `allow` is required."""
 
 
 class SFlow(Section):
     listen: Listen = Address(_LOOPBACK, 6343)
     allow: Annotated[list[Prefix], OneOrMore] = []
-
-
-class Tls(Section):
-    certificate: Text
-    key: Text
 
 
 class Api(Section):
@@ -102,6 +109,8 @@ class Switch(Section):
 
 class Link(Section):
     ends: tuple[Port, Port]
+    encrypted: bool = False
+    """Your word that a tunnel or MACsec protects it."""
 
 
 def one_version(src: model.Prefix | None, dst: model.Prefix | None) -> None:
@@ -204,6 +213,10 @@ class Chain(Section):
     max_class_rules: Annotated[int, _number(0, 65535)] = model.Chain.max_class_rules
     mode: Annotated[str, _choice(list(model.Mode))] = model.Mode.ADAPTIVE
     """`observe` plans and explains, and changes no order."""
+    steering: Annotated[str, _choice(list(model.Steering))] = model.Steering.TAG
+    """`port` needs no tag, and closes the chain for a moment at each reorder."""
+    require_encrypted: bool = False
+    """It crosses only links that are declared encrypted, and closes if there is none."""
 
 
 class File(Section):
@@ -225,6 +238,7 @@ SECTIONS: dict[str, type[Section]] = {
     "sflow": SFlow,
     "api": Api,
     "tls": Tls,
+    "openflow.tls": MutualTls,
     "switches": Switch,
     "links": Link,
     "functions": Function,

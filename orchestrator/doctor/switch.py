@@ -34,7 +34,8 @@ def examine_switch(config: Config, switch: Switch, database: str | None) -> Iter
         yield Advice(problem="it does not speak OpenFlow 1.3", mend=f"ovs-vsctl add bridge {name} protocols OpenFlow13")
     if not bridge["controller"]:
         yield Advice(
-            problem="it has no controller", mend=f"ovs-vsctl set-controller {name} tcp:{config.openflow.listen}"
+            problem="it has no controller",
+            mend=f"ovs-vsctl set-controller {name} {'ssl' if config.openflow.tls else 'tcp'}:{config.openflow.listen}",
         )
     if config.sflow and not bridge["sflow"]:
         yield Advice(
@@ -46,9 +47,9 @@ def examine_switch(config: Config, switch: Switch, database: str | None) -> Iter
     ports, interfaces = table("port"), table("interface")
     own = [interfaces[each] for port in bridge["ports"] for each in ports[port]["interfaces"]]
     topology = config.topology
-    for function in topology.functions_on(switch.name):
+    for function in topology.used_functions:
         mtu = max(chain.mtu for chain in topology.chains_through(function.name))
-        for port in (port for instance in function.instances for port in instance.ports):
+        for port in (port for instance in function.instances for port in instance.ports if port.switch == switch.name):
             for row in (each for each in own if [port.id] in (each["name"], each["ofport"]) and each["mtu"]):
                 (label,) = row["name"]
                 yield from examine_mtu(label, row["mtu"][0], mtu, f"ovs-vsctl set interface {label} mtu_request=")

@@ -6,8 +6,10 @@ waits, and parses only the messages that rechain asks for, since some of os-ken'
 
 import asyncio
 import logging
+import ssl
 import struct
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import count
 from typing import Any, cast
@@ -24,13 +26,25 @@ log = logging.getLogger(__name__)
 # A switch that leaves this much unread, or sends this much in one reply, is not working.
 MAX_BUFFERED_BYTES = 32 * 1024 * 1024
 
+# A peer's messages get this much of the loop at a time, and then wait as long, so no peer has more than half of it.
+TURN_S = 0.002
+
+# What a peer may send before it has said which switch it is.
+MAX_STRANGER_MESSAGES = 32
+
 # The switch starts on a long update while the rest of it is being written.
 _BATCH = 64
 
+_TLS_HANDSHAKE = 22
 _HEADER = struct.Struct("!BBHI")
 _MULTIPART = struct.Struct("!HH")
-_UNPARSED = {ofp.OFPMP_FLOW: parser.OFPFlowStatsReply, ofp.OFPMP_METER_CONFIG: parser.OFPMeterConfigStatsReply}
-_PARTS = (*_UNPARSED, ofp.OFPMP_PORT_DESC, ofp.OFPMP_PORT_STATS, ofp.OFPMP_METER_FEATURES)
+_UNPARSED = {
+    ofp.OFPMP_FLOW: parser.OFPFlowStatsReply,
+    ofp.OFPMP_TABLE_FEATURES: parser.OFPTableFeaturesStatsReply,
+    ofp.OFPMP_METER_CONFIG: parser.OFPMeterConfigStatsReply,
+}
+_REPLIES = (ofp.OFPT_FEATURES_REPLY, ofp.OFPT_BARRIER_REPLY, ofp.OFPT_MULTIPART_REPLY)
+_MAX_PARSED_BYTES = 1 << 20
 _PARSERS = {
     ofp.OFPT_ERROR: parser.OFPErrorMsg,
     ofp.OFPT_ECHO_REQUEST: parser.OFPEchoRequest,
@@ -48,6 +62,15 @@ def _match(raw: bytes) -> Any:
     return parser.OFPMatch.parser(raw, 0)
 
 
+@dataclass
+class _Awaited:
+    future: asyncio.Future[list[Any]]
+    kind: tuple[int, int | None]
+    """The reply's type, and what it lists if it comes in parts."""
+    entries: list[Any] = field(default_factory=list)
+    size_bytes: int = 0
+
+
 class Connection(asyncio.Protocol, ProtocolDesc):  # type: ignore[misc]
     def __init__(self, on_open: Callable[["Connection"], None], on_event: Callable[[Any], None]) -> None:
         ProtocolDesc.__init__(self, ofp.OFP_VERSION)
@@ -56,12 +79,13 @@ class Connection(asyncio.Protocol, ProtocolDesc):  # type: ignore[misc]
         self._received = bytearray()
         self._outgoing: list[bytes] = []
         self._xids = count(1)
-        self._waiting: dict[int, tuple[asyncio.Future[list[Any]], list[Any]]] = {}
-        self._reply_bytes = 0
+        self._waiting: dict[int, _Awaited] = {}
+        self._securing = self._resting = False
+        self.messages_left: float = MAX_STRANGER_MESSAGES
         self._refusals: dict[int, str | None] = {}
         self.greeted = asyncio.Event()
         self.closed: asyncio.Future[str] = self._loop.create_future()
-        self.received_s = 0.0
+        self.received_s = self.answered_s = self._arrived_s = 0.0
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
@@ -78,21 +102,51 @@ class Connection(asyncio.Protocol, ProtocolDesc):  # type: ignore[misc]
             for xid in list(self._waiting):
                 self._fail(xid, f"the connection ended: {cause}")
 
+    async def secure(self, context: ssl.SSLContext) -> Any:
+        """Go over to TLS, and give the peer's certificate."""
+        self._securing = True
+        transport = await self._loop.start_tls(self._transport, self, context, server_side=True)
+        if transport is None or self.closed.done():
+            raise NotConfirmed("it closed the connection")
+        self._transport, self._securing = transport, False
+        self._work()
+        return transport.get_extra_info("peercert")
+
+    def hold(self) -> None:
+        """Read nothing until `secure`."""
+        self._transport.pause_reading()
+
     def data_received(self, data: bytes) -> None:
-        self.received_s = self._loop.time()
-        buffer, offset = self._received, 0
-        buffer += data
+        self._received += data
+        self._arrived_s = self._loop.time()
+        if not self._resting and not self._securing:
+            self._work()
+
+    def _work(self) -> None:
+        buffer, offset, until_s = self._received, 0, self._loop.time() + TURN_S
+        self.received_s, rested, self._resting = self._arrived_s, self._resting, False
         while len(buffer) - offset >= _HEADER.size and not self.closed.done():
             version, kind, length, xid = _HEADER.unpack_from(buffer, offset)
+            if kind != ofp.OFPT_HELLO and version == _TLS_HANDSHAKE:
+                return self.close("it speaks TLS; add openflow.tls to the config")
             if length < _HEADER.size or (kind == ofp.OFPT_HELLO) == self.greeted.is_set():
                 return self.close("it does not speak OpenFlow")
             if version < ofp.OFP_VERSION or (version > ofp.OFP_VERSION and kind != ofp.OFPT_HELLO):
                 return self.close("it does not speak OpenFlow 1.3; enable that version on the switch")
             if len(buffer) - offset < length:
                 break
+            if not self.messages_left:
+                return self.close("it sent too much before saying which switch it is")
+            self.messages_left -= 1
             self._receive(kind, xid, bytes(buffer[offset : offset + length]))
             offset += length
+            if self._loop.time() > until_s and len(buffer) > offset:
+                self._resting = True
+                self._loop.call_later(TURN_S, self._work)
+                break
         del buffer[:offset]
+        if self._resting != rested and not self.closed.done():
+            self._transport.pause_reading() if self._resting else self._transport.resume_reading()
         return None
 
     def _receive(self, kind: int, xid: int, raw: bytes) -> None:
@@ -107,15 +161,15 @@ class Connection(asyncio.Protocol, ProtocolDesc):  # type: ignore[misc]
                 self._on_event(ofp_event.ofp_msg_to_ev(message))
 
     def _parse(self, kind: int, xid: int, raw: bytes) -> Any:
-        if kind == ofp.OFPT_MULTIPART_REPLY:
-            self._reply_bytes += len(raw)
-            part, flags = _MULTIPART.unpack_from(raw, _HEADER.size)
-            if part not in _PARTS:
-                raise ValueError("a reply that was not asked for")
-            if self._reply_bytes > MAX_BUFFERED_BYTES:
+        if kind in _REPLIES:
+            in_parts = kind == ofp.OFPT_MULTIPART_REPLY
+            part, flags = _MULTIPART.unpack_from(raw, _HEADER.size) if in_parts else (None, 0)
+            awaited = self._waiting.get(xid)
+            if awaited is None or awaited.kind != (kind, part):
+                raise LookupError("a reply that was not asked for")
+            awaited.size_bytes += len(raw)
+            if awaited.size_bytes > (MAX_BUFFERED_BYTES if part in _UNPARSED else _MAX_PARSED_BYTES):
                 raise OverflowError("a reply without end")
-            if not flags & ofp.OFPMPF_REPLY_MORE:
-                self._reply_bytes = 0
             if part in _UNPARSED:
                 # Left as bytes for `wire`, which decodes each distinct entry once and not at every audit.
                 message = _UNPARSED[part](self, body=[raw[ofp.OFP_MULTIPART_REPLY_SIZE :]], flags=flags)
@@ -123,7 +177,8 @@ class Connection(asyncio.Protocol, ProtocolDesc):  # type: ignore[misc]
                 return message
         if kind == ofp.OFPT_PACKET_IN:  # Probes come back by the hundred, each with the same match as the last.
             end = _MATCH_AT + (int.from_bytes(raw[_MATCH_AT + 2 : _MATCH_AT + 4]) + 7) // 8 * 8
-            return parser.OFPPacketIn(self, match=_match(raw[_MATCH_AT:end]), data=raw[end + 2 :])
+            cookie = int.from_bytes(raw[_MATCH_AT - 8 : _MATCH_AT])
+            return parser.OFPPacketIn(self, cookie=cookie, match=_match(raw[_MATCH_AT:end]), data=raw[end + 2 :])
         return _PARSERS[kind].parser(self, ofp.OFP_VERSION, kind, len(raw), xid, raw)
 
     def send_msg(self, message: Any) -> int:
@@ -141,7 +196,7 @@ class Connection(asyncio.Protocol, ProtocolDesc):  # type: ignore[misc]
             self.flush()
 
     def flush(self) -> None:
-        if self._outgoing and not self.closed.done():
+        if self._outgoing and not self.closed.done() and not self._securing:
             self._transport.write(b"".join(self._outgoing))
             if self._transport.get_write_buffer_size() > MAX_BUFFERED_BYTES:
                 self.close("it stopped reading")
@@ -151,28 +206,29 @@ class Connection(asyncio.Protocol, ProtocolDesc):  # type: ignore[misc]
         """Send a message, and get its reply, or all the entries of a reply in parts."""
         future: asyncio.Future[list[Any]] = self._loop.create_future()
         xid = self.send_msg(message)
-        self._waiting[xid] = future, []
+        self._waiting[xid] = _Awaited(future, (message.cls_msg_type + 1, getattr(message, "cls_stats_type", None)))
         if self.closed.done():
             self._fail(xid, f"the connection ended: {self.closed.result()}")
         return future
 
-    async def confirm(self, messages: Sequence[Any]) -> None:
-        """Send messages, and return once the switch has carried out all of them."""
-        self._refusals = dict.fromkeys(self.send_msg(message) for message in messages)
+    async def attempt(self, messages: Sequence[Any]) -> list[str | None]:
+        """Send messages, and once the switch has dealt with all of them give the cause of each refusal."""
+        self._refusals = refusals = dict.fromkeys(self.send_msg(message) for message in messages)
         await self.request(parser.OFPBarrierRequest(self))
-        for message, refusal in zip(messages, self._refusals.values(), strict=True):
-            if refusal:
-                what = f"the rule for {dict(message.match.items())}" if hasattr(message, "match") else "a meter"
-                raise NotConfirmed(f"the switch refused {what}: {refusal}")
+        return list(refusals.values())
+
+    async def confirm(self, what: str, messages: Sequence[Any]) -> None:
+        for refusal in filter(None, await self.attempt(messages)):
+            raise NotConfirmed(f"the switch refused {what}: {refusal}")
 
     def replied(self, xid: int, entries: Sequence[Any], *, more: bool = False) -> None:
-        if xid in self._waiting:
-            future, so_far = self._waiting[xid]
-            so_far += entries
-            if not more:
-                del self._waiting[xid]
-                if not future.done():
-                    future.set_result(so_far)
+        awaited = self._waiting[xid]
+        awaited.entries += entries
+        if not more:
+            del self._waiting[xid]
+            self.answered_s = self.received_s
+            if not awaited.future.done():
+                awaited.future.set_result(awaited.entries)
 
     def refused(self, xid: int, cause: str) -> None:
         if xid in self._refusals:
@@ -183,6 +239,6 @@ class Connection(asyncio.Protocol, ProtocolDesc):  # type: ignore[misc]
             log.debug("%s refused a probe: %s", self.host, cause)
 
     def _fail(self, xid: int, cause: str) -> None:
-        future, _ = self._waiting.pop(xid)
+        future = self._waiting.pop(xid).future
         if not future.done():
             future.set_exception(NotConfirmed(cause))

@@ -1,26 +1,33 @@
 """A connected switch, in the daemon's own terms: ports, counters, frames and rules."""
 
 import asyncio
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from os_ken.ofproto import ofproto_v1_3 as ofp
 from os_ken.ofproto import ofproto_v1_3_parser as parser
 
-from chains.rules import Rule
+from chains.abilities import TRIALS, Ability
+from chains.rules import CONTROLLER, PROBE_INSIDE_MAC, Action, Purpose, Rule, Verb, rule
 from orchestrator.errors import NotConfirmed
 from orchestrator.openflow import wire
 from orchestrator.openflow.connection import Connection
+
+MAX_PORTS = 8192
+
+_NOBODY = PROBE_INSIDE_MAC + 1
 
 
 class PortState(NamedTuple):
     name: str
     up: bool
+    speed_bps: int = 0
 
 
 class PortCounts(NamedTuple):
     received: int
     sent: int
+    sent_bytes: int
 
 
 class Switch:
@@ -29,15 +36,14 @@ class Switch:
         self.ports: dict[int, PortState] = {}
         self.on_frame: Callable[[int, bytes, float], None] = lambda port, frame, now_s: None
         self.on_ports_changed: Callable[[], None] = lambda: None
+        self._cookies: dict[int, int] = {}
         self._entries = wire.EntryReader()
 
     @classmethod
     async def greet(cls, connection: Connection) -> "Switch":
         connection.send_msg(parser.OFPHello(connection))
-        replies = await connection.request(parser.OFPFeaturesRequest(connection))
-        if len(replies) != 1 or not isinstance(replies[0], parser.OFPSwitchFeatures):
-            raise NotConfirmed("it did not say which switch it is")
-        return cls(connection, replies[0].datapath_id)
+        (features,) = await connection.request(parser.OFPFeaturesRequest(connection))
+        return cls(connection, features.datapath_id)
 
     async def read_ports(self) -> None:
         for description in await self.connection.request(parser.OFPPortDescStatsRequest(self.connection)):
@@ -46,15 +52,19 @@ class Switch:
     def port_changed(self, description: Any, *, deleted: bool = False) -> None:
         if deleted:
             self.ports.pop(description.port_no, None)
+        elif len(self.ports) >= MAX_PORTS and description.port_no not in self.ports:
+            self.connection.close(f"it has more than {MAX_PORTS} ports")
         else:
             down = description.state & ofp.OFPPS_LINK_DOWN or description.config & ofp.OFPPC_PORT_DOWN
-            self.ports[description.port_no] = PortState(description.name.decode(errors="replace"), up=not down)
+            self.ports[description.port_no] = PortState(
+                description.name.decode(errors="replace"), not down, 1000 * description.curr_speed
+            )
         self.on_ports_changed()
 
     async def read_counters(self) -> tuple[dict[int, PortCounts], float]:
         """Each port's packet counts, and the time at which they arrived."""
         entries = await self.connection.request(parser.OFPPortStatsRequest(self.connection, 0, ofp.OFPP_ANY))
-        counts = {entry.port_no: PortCounts(entry.rx_packets, entry.tx_packets) for entry in entries}
+        counts = {entry.port_no: PortCounts(entry.rx_packets, entry.tx_packets, entry.tx_bytes) for entry in entries}
         return counts, self.connection.received_s
 
     async def read_rules(self) -> dict[Rule, int]:
@@ -62,11 +72,35 @@ class Switch:
         parts = await self.connection.request(parser.OFPFlowStatsRequest(self.connection, table_id=0))
         return self._entries.read(b"".join(parts))
 
-    async def write_rules(self, rules: Iterable[Rule]) -> None:
-        await self.connection.confirm([wire.add(self.connection, rule) for rule in rules])
+    async def write_rules(self, rules: Sequence[Rule]) -> dict[Rule, str]:
+        """Gives those that it refused, and why."""
+        refusals = await self.connection.attempt([wire.add(self.connection, rule) for rule in rules])
+        return {rule: cause for rule, cause in zip(rules, refusals, strict=True) if cause}
 
     async def delete_rules(self, rules: Iterable[Rule]) -> None:
-        await self.connection.confirm([self._entries.delete(self.connection, rule) for rule in rules])
+        await self.connection.confirm(
+            "to delete a rule", [self._entries.delete(self.connection, rule) for rule in rules]
+        )
+
+    async def find_lacking(self) -> frozenset[Ability]:
+        """Offer it rules that no traffic can meet, and take them out again. A full table proves nothing."""
+        trials = {
+            rule(
+                Purpose.PROBE, 1, {**pattern, "eth_dst": _NOBODY}, (*actions, Action(Verb.OUTPUT, CONTROLLER))
+            ): ability
+            for ability, own in TRIALS.items()
+            for pattern, actions in own
+        }
+        refusals = await self.write_rules(list(trials))
+        await self.delete_rules(each for each in trials if each not in refusals)
+        return frozenset(trials[each] for each, cause in refusals.items() if "TABLE_FULL" not in cause)
+
+    async def read_table_size(self) -> int | None:
+        try:
+            parts = await self.connection.request(parser.OFPTableFeaturesStatsRequest(self.connection))
+        except NotConfirmed:
+            return None
+        return wire.first_table_size(b"".join(parts[:1]))
 
     async def count_meters(self) -> int:
         """How many meters the switch has that can drop by packets a second."""
@@ -92,11 +126,22 @@ class Switch:
     async def write_meters(self, rates_pps: Mapping[int, int | None], held: Collection[int]) -> None:
         """A rate of None deletes the meter, and with it any rule that still uses it."""
         await self.connection.confirm(
+            "a meter",
             [
                 wire.meter(self.connection, number, rate_pps, held=number in held)
                 for number, rate_pps in rates_pps.items()
-            ]
+            ],
         )
+
+    def caught(self, port: int | None, frame: bytes, cookie: int) -> None:
+        if port in self.ports or port == CONTROLLER:
+            self._cookies[port] = cookie
+            self.on_frame(port, frame, self.connection.received_s)
+
+    def shows(self, port: int, mark: int) -> bool:
+        """Whether the last probe on a port was caught by a rule with this mark. A switch need not say which rule."""
+        catcher = Rule(0, (), (), self._cookies.get(port, 0))
+        return port in self._cookies and (catcher.owner == mark or not catcher.ours)
 
     def send_frame(self, port: int, frame: bytes) -> None:
         self.connection.send(wire.packet_out_head(port, len(frame)) + frame)

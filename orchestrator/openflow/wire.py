@@ -62,6 +62,12 @@ def packet_out_head(port: int, frame_bytes: int) -> bytes:
     return bytes(message.buf[:-frame_bytes])
 
 
+def first_table_size(body: bytes) -> int | None:
+    if len(body) < ofp.OFP_TABLE_FEATURES_SIZE:
+        return None
+    return int(struct.unpack_from(ofp.OFP_TABLE_FEATURES_PACK_STR, body)[-1]) or None
+
+
 def meter_rates(body: bytes) -> dict[int, int]:
     rates, offset = {}, 0
     while offset + _METER.size <= len(body):

@@ -2,11 +2,13 @@
 
 import asyncio
 import socket
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Sequence
 from functools import lru_cache
 from ipaddress import ip_address
 
-from chains.model import Prefix
+from chains.model import Port, Prefix
+from orchestrator.attachment import Attachment
+from orchestrator.fabrics import Fabrics
 from orchestrator.session import Session
 from orchestrator.sflow.datagram import Datagram, Malformed, parse
 
@@ -25,11 +27,11 @@ Agent = tuple[str, bytes]
 
 
 class Collector:
-    def __init__(self, allow: Sequence[Prefix], sessions: Mapping[str, Session]) -> None:
-        self._sessions = sessions
+    def __init__(self, allow: Sequence[Prefix], fabrics: Fabrics) -> None:
+        self._attachments, self._sessions = fabrics.attachments, fabrics.sessions
         self.allow(allow)
-        self._interfaces: dict[tuple[Agent, int], tuple[str, int]] = {}
-        self._keys: dict[tuple[str, int], tuple[Agent, int]] = {}
+        self._interfaces: dict[tuple[Agent, int], Port] = {}
+        self._keys: dict[Port, tuple[Agent, int]] = {}
         self.counts = dict.fromkeys(SFLOW_COUNTS, 0)
 
     def allow(self, prefixes: Sequence[Prefix]) -> None:
@@ -40,8 +42,10 @@ class Collector:
         loop = asyncio.get_running_loop()
         loop.add_reader(listener, self._read, listener, loop)
 
-    def knows_ports(self, session: Session) -> bool:
-        return all((session.name, number) in self._keys for number in session.ports.by_number)
+    def silent_switches(self, session: Session, switches: Collection[str]) -> list[str]:
+        """Those that have yet to say which interface each of their ports is."""
+        unknown = {port.switch for port in session.ports.by_number if port not in self._keys}
+        return [name for name in switches if name in unknown]
 
     def _read(self, listener: socket.socket, loop: asyncio.AbstractEventLoop) -> None:
         left, now_s = TURN_BYTES, loop.time()
@@ -51,7 +55,7 @@ class Collector:
             except OSError:
                 return
             left -= max(len(data), _LEAST_COST_BYTES)
-            if not any(self._speaks_for(host, session) for session in self._sessions.values()):
+            if not any(self._speaks_for(host, each) for each in self._attachments.values()):
                 self.counts["refused_datagrams"] += 1
                 continue
             try:
@@ -59,28 +63,25 @@ class Collector:
             except Malformed:
                 self.counts["malformed_datagrams"] += 1
 
-    def _speaks_for(self, host: str, session: Session) -> bool:
-        return host == session.switch.connection.host or self._allowed(host)
+    def _speaks_for(self, host: str, attachment: Attachment) -> bool:
+        return host == attachment.switch.connection.host or self._allowed(host)
 
     def _take(self, host: str, datagram: Datagram, now_s: float) -> None:
         agent = host, datagram.agent
         for index, dpid, number in datagram.ports:
-            for session in self._sessions.values():
+            for name, each in self._attachments.items():
                 # Only configured ports are remembered, each once, so no sender can make the tables grow.
                 if (
-                    session.switch.dpid == dpid
-                    and number in session.ports.by_number
-                    and self._speaks_for(host, session)
+                    each.switch.dpid == dpid
+                    and (session := self._sessions.get(name))
+                    and (port := Port(name, number)) in session.ports.by_number
+                    and self._speaks_for(host, each)
                 ):
-                    port = session.name, number
                     self._interfaces.pop(self._keys.get(port, (agent, index)), None)
                     self._keys[port] = agent, index
                     self._interfaces[agent, index] = port
         self.counts["samples"] += len(datagram.samples)
         for source, target, one_in, vlan_id, header in datagram.samples:
             came, went = self._interfaces.get((agent, source)), self._interfaces.get((agent, target))
-            if came and (owner := self._sessions.get(came[0])) and came[1] in owner.ports.by_number:
-                ports = owner.ports.by_number
-                owner.sensor.sorter.add(
-                    ports[came[1]], ports.get(went[1]) if went else None, vlan_id, header, one_in, now_s
-                )
+            if came and (owner := self._sessions.get(came.switch)) and came in (ports := owner.ports.by_number):
+                owner.sensor.sorter.add(ports[came], ports.get(went) if went else None, vlan_id, header, one_in, now_s)

@@ -24,16 +24,16 @@ def seen(reading, told=None):
     return Observation({Direction.INBOUND: reading, Direction.OUTBOUND: Reading()}, Capacity(), told or Told())
 
 
-def after_report(survived, *, entered=40_000, ids=SWAMPED, seconds=3):
+def after_report(survived, *, entered=40_000, ids=SWAMPED, seconds=3, odd=None):
     """The classes, some time after the IDS's agent has named UDP."""
-    strategy = Strategy(topology(WEB), {"web": Governor(WEB)}, has_meters=True)
+    strategy = Strategy(topology(WEB), {"web": Governor(WEB)})
     book = strategy.books["web"]
     book.hints.add("ids", [], [UDP], 0.0)
     for tick in range(1, round(seconds * 10)):
         now_s = tick / 10
         for each in book.classes if tick % 8 == 0 else ():
             add_count(each, Count(now_s - 0.8, now_s, entered, survived))
-        observations = {"firewall": seen(CALM), "ids": seen(ids)}
+        observations = {"firewall": seen(CALM), "ids": seen(odd if odd and tick == 20 else ids)}
         strategy.step(observations, Window(now_s - 0.2, now_s, 0), Entering(50_000, None), lambda _: {}, ["web"])
     return book.classes
 
@@ -42,6 +42,14 @@ def test_a_report_gives_a_class_its_order_at_once_and_a_meter_only_when_the_coun
     ((early,), (later,)) = after_report(0, seconds=0.7), after_report(0)
     assert (early.route[0][0], early.limit_pps) == (("ids", "firewall"), None)
     assert later.limit_pps
+
+
+@pytest.mark.parametrize(
+    "odd", [Reading(4000, 9000, 9000, overloaded=True), Reading(), Reading(9000, 9000, 9000)], ids=str
+)
+def test_one_window_in_which_nothing_goes_missing_does_not_end_the_meter_for_good(odd):
+    (each,) = after_report(0, odd=odd)
+    assert each.limit_pps
 
 
 @pytest.mark.parametrize("survived", [1, 80])

@@ -4,14 +4,13 @@ from random import Random
 
 import pytest
 
-from chains.adoption import adopt
 from chains.difference import difference
 from chains.labels import Labels, Tag, assign_labels
 from chains.model import Direction, Headers, Vlan
 from chains.orders import objection, permitted_orders
 from chains.plan import Service
-from chains.trace import Packet, forward, ip_packet, member_wiring
-from tests.networks import EIGHT, INSIDE, chain, journey, rules_for, topology
+from chains.trace import Packet, forward, ip_packet
+from tests.networks import EIGHT, INSIDE, adopted, chain, journey, rules_for, topology, wiring_of
 
 TCP = ip_packet(Headers(6), 4)
 
@@ -27,7 +26,7 @@ def test_any_mix_of_orders_visits_each_function_once_and_changes_nothing(length)
         for rule in rules_for(network, {"web": order}):
             by_state.setdefault(rule.in_port, []).append(rule)
         tables.append(by_state)
-    wiring = member_wiring(network, "s1")
+    wiring = wiring_of(network)
     for direction in Direction:
         for tags in [(), (Tag(100, 5),)] * 10:
             sent = packet = Packet(TCP.fields | {"ipv4_src": random.getrandbits(8)}, tags)
@@ -51,12 +50,12 @@ def test_a_reorder_rewrites_a_few_rules_and_is_read_back():
     web = chain(functions=EIGHT)
     network = topology(web)
     numbers, reversed_rules = (
-        {port.id: port.id for port in network.ports_on("s1")},
+        {port.id: port.id for port in network.ports},
         rules_for(network, {"web": EIGHT[::-1]}),
     )
     assert len(difference(rules_for(network), reversed_rules, numbers)) <= 4 * len(EIGHT)
-    held = adopt(network, web, reversed_rules, numbers)
-    assert (held.order, held.labels) == (EIGHT[::-1], assign_labels(network, "s1", {})["web"])
+    held = adopted(network, reversed_rules)
+    assert (held.order, held.labels) == (EIGHT[::-1], assign_labels(network, {})["web"])
 
 
 def test_any_function_can_be_brought_to_the_front_as_far_as_the_constraints_allow():
@@ -69,7 +68,7 @@ def test_any_function_can_be_brought_to_the_front_as_far_as_the_constraints_allo
 
 def test_automatic_tags_keep_whole_runs_of_ids_apart():
     network = topology(*(chain(f"c{n}", EIGHT) for n in range(60)))
-    ids = [vlan_id for labels in assign_labels(network, "s1", {}).values() for vlan_id in labels.vlan_ids(None)]
+    ids = [vlan_id for labels in assign_labels(network, {}).values() for vlan_id in labels.vlan_ids(None)]
     assert len(set(ids)) == len(ids) == 60 * 16
 
 
@@ -78,5 +77,5 @@ def test_a_chain_that_has_shrunk_keeps_its_slots_unless_their_ids_are_taken():
     alone, crowded = (
         topology(chain(functions=("ddos", "ids"), tag=300, vlans=vlans)) for vlans in ((), (Vlan(301, 0),))
     )
-    assert assign_labels(alone, "s1", held) == held
-    assert assign_labels(crowded, "s1", held)["web"].id_count == 1
+    assert assign_labels(alone, held) == held
+    assert assign_labels(crowded, held)["web"].id_count == 1

@@ -6,7 +6,6 @@ from ipaddress import ip_network
 from hypothesis import given
 from hypothesis import strategies as st
 
-from chains.adoption import adopt
 from chains.difference import difference
 from chains.model import Headers
 from chains.orders import permitted_orders
@@ -14,8 +13,8 @@ from chains.plan import ClassPlan, PoolPlan, Service
 from chains.pools import SHARES, allot, home
 from chains.signature import Signature
 from chains.streams import whole
-from chains.trace import Packet, forward, ip_packet, member_wiring, trace
-from tests.networks import INSIDE, OUTSIDE, chain, function, rules_for, topology
+from chains.trace import Packet, forward, ip_packet, trace
+from tests.networks import INSIDE, OUTSIDE, adopted, chain, function, rules_for, topology, wiring_of
 
 weights = st.lists(st.integers(1, 9), min_size=2, max_size=6)
 
@@ -29,8 +28,8 @@ def moved(before, after):
 
 
 def instances_met(network, rules, port, packet):
-    wiring = member_wiring(network, "s1")
-    return {wiring[hop.out_port][2] for hop in trace(network, rules, port, packet) if hop.out_port in wiring}
+    wiring = wiring_of(network)
+    return {wiring[hop.out_port][2] for hop in trace(network, lambda _: rules, port, packet) if hop.out_port in wiring}
 
 
 @given(weights)
@@ -118,14 +117,14 @@ def test_both_directions_and_all_fragments_meet_the_same_instances_in_every_orde
 
 def test_no_step_of_a_reorder_sends_a_connection_to_another_instance():
     network = topology(ids=(1, 2, 1), firewall=(3, 1))
-    wiring, orders = member_wiring(network, "s1"), permitted_orders(chain())
+    wiring, orders = wiring_of(network), permitted_orders(chain())
     packets = [ip_packet(Headers(6, ip_network(f"198.18.1.{host}")), 4) for host in range(0, SHARES, 5)]
     usual = [instances_met(network, rules_for(network), OUTSIDE, packet) for packet in packets]
     table = {rule.key: rule for rule in rules_for(network)}
     for order in (orders[3], orders[4], orders[0]):
         steps = difference(table.values(), rules_for(network, {"web": order}), [*wiring, 1, 2])
         for rule, stays in [
-            *((each, True) for each in steps.prepare + steps.redirect),
+            *((each, True) for each in steps.prepare + steps.extend + steps.redirect),
             *((each, False) for each in steps.delete),
         ]:
             table.pop(rule.key, None)
@@ -136,8 +135,10 @@ def test_no_step_of_a_reorder_sends_a_connection_to_another_instance():
 
 def test_what_comes_out_of_a_failed_instance_is_dropped_and_out_of_a_drained_one_is_not():
     network = topology(ids=(1, 1))
-    last = list(trace(network, rules_for(network), OUTSIDE, ip_packet(Headers(6, ip_network("198.18.1.1")), 4)))[-2]
-    back_at = member_wiring(network, "s1")[last.out_port][1]
+    last = list(
+        trace(network, lambda _: rules_for(network), OUTSIDE, ip_packet(Headers(6, ip_network("198.18.1.1")), 4))
+    )[-2]
+    back_at = wiring_of(network)[last.out_port][1]
     for trusted, out_port in (({"ids1"}, None), ({"ids1", "ids2"}, INSIDE.id)):
         rules = rules_for(network, pools={"ids": PoolPlan(Service.SERVE, ("ids1",) * SHARES, frozenset(trusted))})
         assert forward(rules, back_at, last.packet).out_port == out_port
@@ -148,5 +149,5 @@ def test_a_new_daemon_reads_back_who_holds_each_share(holders, length):
     web = chain(functions=("ids", "ddos", "firewall")[:length])
     network = topology(web, ids=(1, 1, 1))
     rules = rules_for(network, pools={"ids": PoolPlan(Service.SERVE, tuple(holders), frozenset(holders))})
-    held = adopt(network, web, rules, {port.id: port.id for port in network.ports_on("s1")})
+    held = adopted(network, rules)
     assert held.holders["ids"] == tuple(holders)

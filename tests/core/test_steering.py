@@ -13,8 +13,8 @@ from chains.orders import objection, permitted_orders
 from chains.plan import ClassPlan, Service
 from chains.signature import IS_FRAGMENT, Signature
 from chains.streams import BUCKETS
-from chains.trace import Packet, forward, ip_packet, member_wiring
-from tests.networks import INSIDE, NAMES, OUTSIDE, chain, journey, rules_for, topology
+from chains.trace import Packet, forward, ip_packet
+from tests.networks import INSIDE, NAMES, OUTSIDE, chain, journey, rules_for, topology, wiring_of
 
 TCP = ip_packet(Headers(6, dst_port=80), 4)
 FRAGMENTS = [ip_packet(Headers(17), version, fragment=True) for version in (4, 6)]
@@ -59,7 +59,7 @@ def classes(draw, web):
 
 def walk(network, tables, random, port, packet):
     """Follow a packet while, before each hop, every rule is drawn anew from any of the tables."""
-    wiring, visited, in_port = member_wiring(network, "s1"), [], port.id
+    wiring, visited, in_port = wiring_of(network), [], port.id
     by_key = [{rule.key: rule for rule in table} for table in tables]
     keys = list(dict.fromkeys(key for table in by_key for key in table))
     for _ in range(10):
@@ -121,8 +121,8 @@ def test_held_fragments_take_one_order_under_any_mix_of_plans(web, data, random)
 @given(chains(), chains(), st.randoms(use_true_random=True))
 def test_a_change_of_config_half_applied_skips_no_function_that_stays(old, new, random):
     before, after = topology(old), topology(new)
-    old_labels = assign_labels(before, "s1", {})
-    tables = [rules_for(before), rules_for(after, labels=assign_labels(after, "s1", old_labels))]
+    old_labels = assign_labels(before, {})
+    tables = [rules_for(before), rules_for(after, labels=assign_labels(after, old_labels))]
     everything = topology(chain(functions=NAMES))
     for _ in range(5):
         visited, last = walk(everything, tables, random, OUTSIDE, TCP)
@@ -151,10 +151,10 @@ def test_a_bypassed_function_is_left_out_and_the_others_are_not():
 
 def test_a_function_keeps_its_slot_and_a_chain_its_tag_when_the_config_changes():
     held = {"web": Labels(2222, {"ids": 0, "firewall": 3, "gone": 1})}
-    labels = assign_labels(topology(chain(functions=NAMES)), "s1", held)["web"]
+    labels = assign_labels(topology(chain(functions=NAMES)), held)["web"]
     assert labels == Labels(2222, {"ids": 0, "firewall": 3, "ddos": 1, "waf": 2})
 
 
 def test_an_automatic_tag_avoids_every_vlan_in_use():
-    usual = assign_labels(topology(), "s1", {})["web"].tag
-    assert assign_labels(topology(chain(vlans=(Vlan(usual, 0),))), "s1", {})["web"].tag != usual
+    usual = assign_labels(topology(), {})["web"].tag
+    assert assign_labels(topology(chain(vlans=(Vlan(usual, 0),))), {})["web"].tag != usual

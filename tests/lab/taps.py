@@ -166,4 +166,5 @@ def numbered_traffic(lab, every_s=0.002):
     for tap, templates in ((server, inbound), (client, outbound)):
         sent = Counter(numbered(frame, number) for frame in templates for number in range(calls[0]))
         arrived = Counter(tap.frames(b"-number-"))
-        assert {"lost": (sent - arrived).total(), "extra": (arrived - sent).total()} == {"lost": 0, "extra": 0}
+        lost, extra = ([int.from_bytes(frame[-8:-4]) for frame in each] for each in (sent - arrived, arrived - sent))
+        assert (lost, extra) == ([], []), f"by number, of {calls[0]}"
