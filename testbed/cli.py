@@ -17,6 +17,10 @@ commands = typer.Typer()
 lab = typer.Typer(no_args_is_help=True, help="A standing lab to play with. Needs root.")
 commands.add_typer(lab, name="lab")
 
+Testbed = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Other switches, or existing interfaces. Default: one switch.")
+]
+
 
 @contextmanager
 def _in_the_lab() -> Iterator[None]:
@@ -58,7 +62,7 @@ def bench(
         str,
         typer.Argument(
             help="sustained-attack, reaction, shifting, no-signature, paper, calm, controller, "
-            "failover, pool, agent or api."
+            "failover, pool, agent, api, fabric or links."
         ),
     ],
     quick: Annotated[bool, typer.Option("--quick", help="One short run, in at most 3 minutes.")] = False,
@@ -66,13 +70,14 @@ def bench(
     seed: Annotated[int, typer.Option(help="Floods are drawn from this; each repeat takes the next.")] = 1,
     repeats: Annotated[int | None, typer.Option(min=1, max=100, help="Default: 3, or 1 with --quick.")] = None,
     plot: Annotated[Path | None, typer.Option(callback=_writable, help="Default: rechain-NAME.png.")] = None,
+    testbed: Testbed = None,
 ) -> None:
     """Measure rechain beside fixed orders and the published controller. Needs root."""
     with _in_the_lab():
         from testbed.bench import run_benchmark
 
         seeds = range(seed, seed + (repeats or (1 if quick else 3)))
-        run_benchmark(name.lower(), seeds, quick=quick, as_json=as_json, plot=plot)
+        run_benchmark(name.lower(), seeds, testbed, quick=quick, as_json=as_json, plot=plot)
 
 
 @lab.command()
@@ -86,12 +91,13 @@ def up(
     monitoring: Annotated[
         bool, typer.Option("--monitoring", help="Start agents, Prometheus and, if installed, Grafana.")
     ] = False,
+    testbed: Testbed = None,
 ) -> None:
     """Build the lab and start rechain in it."""
     with _in_the_lab():
         from testbed import standing
 
-        standing.up(monitoring=monitoring)
+        standing.up(testbed, monitoring=monitoring)
 
 
 @lab.command()

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate
 
-from testbed.lab.daemon import Json
+from testbed.lab.layout import Json
 from testbed.lab.network import Lab
 from testbed.traffic.load import LEAD_S, Browsing, Request, Sending, evenly, served_share
 from testbed.traffic.sender import Burst

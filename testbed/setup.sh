@@ -6,12 +6,13 @@ PATH="$PATH:/usr/sbin:/sbin"
 
 wanted=""
 for pair in ip:iproute2 ethtool:ethtool sysctl:procps modprobe:kmod curl:curl nft:nftables iptables-restore:iptables \
-    nginx:nginx-light ovs-vswitchd:openvswitch-switch suricata:suricata; do
+    nginx:nginx-light openssl:openssl ovs-vswitchd:openvswitch-switch suricata:suricata; do
     command -v "${pair%%:*}" >/dev/null || wanted="$wanted ${pair#*:}"
 done
-# With --all: also Prometheus, and what the tests need to boot a real systemd.
+# With --all: also Prometheus, OpenVPN, and what the tests need to run Mininet and to boot a real systemd.
 if [ "${1:-}" = --all ]; then
-    for pair in prometheus:prometheus systemd-nspawn:systemd-container nsenter:util-linux; do
+    for pair in prometheus:prometheus systemd-nspawn:systemd-container nsenter:util-linux openvpn:openvpn \
+        mn:mininet ping:iputils-ping; do
         command -v "${pair%%:*}" >/dev/null || wanted="$wanted ${pair#*:}"
     done
 fi

@@ -11,6 +11,8 @@ from testbed import LabError
 from testbed.addresses import SERVER
 from testbed.demo import CAPACITIES, RATES_PPS
 from testbed.lab.agents import Agents
+from testbed.lab.layout import Layout
+from testbed.lab.ledger import LABS
 from testbed.lab.monitoring import Monitoring
 from testbed.lab.network import Lab
 from testbed.lab.requirements import require_root
@@ -19,13 +21,17 @@ from testbed.traffic.floods import FLOODS
 from testbed.view import watch
 
 NAME = "lab"
+_LAYOUT = "layout.json"
 
 
-def up(*, monitoring: bool) -> None:
-    lab, pages = Lab(NAME), []
+def up(testbed: Path | None, *, monitoring: bool) -> None:
+    lab, pages = Lab(NAME, Layout.read(testbed) if testbed else None), []
+    if monitoring and lab.layout.external:
+        raise LabError("--monitoring needs the lab's own switches and members")
     config = lab.config()
     try:
         lab.build()
+        (lab.ledger.directory / _LAYOUT).write_text(lab.layout.model_dump_json())
         lab.limit(CAPACITIES)
         agents = Agents(lab, config) if monitoring else None
         lab.daemon.start(config)
@@ -36,7 +42,8 @@ def up(*, monitoring: bool) -> None:
         lab.ledger.leave_standing()
     finally:
         lab.ledger.abandon()
-    print(f"""The lab is up, with {lab.ids_kind} as its IDS. {CAPACITIES}
+    own = f", with {lab.ids_kind} as its IDS. {CAPACITIES}" if lab.processes else "."
+    print(f"""The lab is up{own}
 Config and logs are in {lab.switch.directory}. As root, try:
 
   rechain lab flood http
@@ -79,7 +86,6 @@ def flood(name: str, rate_pps: int | None, duration_s: float, versions: Sequence
 
 def _standing() -> Lab:
     require_root()
-    lab = Lab(NAME)
-    if not lab.ledger.directory.exists():
+    if not (LABS / NAME / _LAYOUT).exists():
         raise LabError("no lab is up; `rechain lab up` builds one")
-    return lab
+    return Lab(NAME, Layout.model_validate_json((LABS / NAME / _LAYOUT).read_bytes()))

@@ -10,7 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from chains.prediction import GOOD_SERVICE
-from testbed.lab.daemon import Json
+from testbed.lab.layout import Json
 from testbed.lab.network import Lab
 from testbed.scenario import Phase, Recording, play
 from testbed.traffic.client import DEADLINE_S

@@ -5,12 +5,13 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from itertools import permutations
 
 from chains.model import Order
 from testbed.bench.port_steering import PublishedController, steer
 from testbed.bench.result import Measure, words
-from testbed.lab.daemon import Json
+from testbed.lab.layout import STANDARD_FUNCTIONS, Json
 from testbed.lab.network import Capacities, Lab
 from testbed.lab.switch import SAMPLING
 from testbed.scenario import USERS_RPS, Phase, Recording, play
@@ -18,20 +19,17 @@ from testbed.traffic.floods import datagrams
 from testbed.traffic.load import LEAD_S, Sending
 from testbed.traffic.sender import Burst
 
-FUNCTIONS = ("ddos", "firewall", "ids")
+FUNCTIONS = STANDARD_FUNCTIONS
 MEMBER_PPS = 18_000
 
 PUBLISHED, ORACLE, NO_SHEDDING, RECHAIN = "published controller", "oracle", "rechain, shedding off", "rechain"
+_PINNED = "On this testbed the fixed orders and the oracle are pins of the daemon."
 
 Player = Callable[[Sequence[Phase]], Recording]
 
 
 def fixed_orders(functions: Order = FUNCTIONS) -> dict[str, Order]:
     return {f"fixed: {', '.join(order)}": order for order in permutations(functions)}
-
-
-def everyone(functions: Order = FUNCTIONS) -> list[str]:
-    return [*fixed_orders(functions), PUBLISHED, ORACLE, NO_SHEDDING, RECHAIN]
 
 
 @dataclass
@@ -41,6 +39,11 @@ class Arena:
     quick: bool
     note: str = "Capacities are not scaled down."
     ids_pps: float = 0.0
+
+    def everyone(self, functions: Order = FUNCTIONS) -> list[str]:
+        """The published controller steers by input port and reads members' counters: it needs the standard lab."""
+        published = [PUBLISHED] if self.lab.layout.is_standard else []
+        return [*fixed_orders(functions), *published, ORACLE, NO_SHEDDING, RECHAIN]
 
     def say(self, progress: str) -> None:
         print(progress, file=sys.stderr, flush=True)
@@ -60,6 +63,11 @@ class Arena:
 
         What a packet costs an IDS depends on the packet, so a benchmark may give its own way to measure that.
         """
+        if not self.lab.processes:
+            self.lab.limit(Capacities(ddos_pps, firewall_pps))
+            shaped = f"the lab's own members carry {MEMBER_PPS // 1000} kpps, and yours are not scaled down"
+            self.note = f"Capacities: {shaped if self.lab.instances else 'as they are'}. {_PINNED}"
+            return
         cores, measured_pps = ids_pps / 150_000, 0.0
         with self.contender("the IDS alone", ("ids",)) as player:
             for _ in range(2 if carried_pps and self.quick else 4):
@@ -71,6 +79,7 @@ class Arena:
         capacities = Capacities(ddos_pps, firewall_pps, cores)
         self.lab.limit(capacities)
         self.ids_pps, self.note = measured_pps, f"{str(capacities)[:-1]} ({measured_pps / 1000:.1f} kpps)."
+        self.note += "" if self.lab.layout.is_standard else f" {_PINNED}"
         self.say(self.note)
 
     def throughput_pps(self, offered_pps: float, duration_s: float = 1.0) -> float:
@@ -89,26 +98,31 @@ class Arena:
     def contender(
         self, name: str, functions: Order = FUNCTIONS, users_rps: float = USERS_RPS, config: Json | None = None
     ) -> Iterator[Player]:
-        """The baselines run with no daemon, no tag and no sampling, so they pay for nothing that is rechain's."""
+        """In the standard lab the baselines have no daemon, tag or sampling, so they pay for nothing of rechain's."""
         lab = self.lab
-        lab.switch.ofctl("del-flows")
-        lab.switch.ofctl("del-meters")
+        fix = partial(steer, lab) if lab.layout.is_standard else lab.daemon.pin
+        lab.switch.wipe()
         lab.switch.sample(SAMPLING if name in (NO_SHEDDING, RECHAIN) else None)
 
         def foresee(phase: Phase) -> None:
             if name == ORACLE and phase.dropped_by:
-                steer(lab, (*phase.dropped_by, *(each for each in functions if each not in phase.dropped_by)))
+                fix((*phase.dropped_by, *(each for each in functions if each not in phase.dropped_by)))
 
         def player(phases: Sequence[Phase]) -> Recording:
             return play(lab, phases, on_phase=foresee, users_rps=users_rps)
 
-        if name in (NO_SHEDDING, RECHAIN):
+        if name in (NO_SHEDDING, RECHAIN) or not lab.layout.is_standard:
             config = config or lab.config()
             config["chains"]["web"] |= {"functions": list(functions), "shed": name == RECHAIN}
             lab.daemon.start(config)
             lab.daemon.wait_ready()
-            lab.daemon.wait_sampling()
-            yield player
+            if name in (NO_SHEDDING, RECHAIN):
+                lab.daemon.wait_sampling()
+                yield player
+            else:
+                fix(fixed_orders(functions).get(name, functions))
+                yield player
+                lab.daemon.unpin()
             lab.daemon.stop()
         elif name == PUBLISHED:
             with PublishedController(lab, functions):

@@ -1,18 +1,17 @@
 """How long packets are lost when a member fails or is drained, and attacks get through when one stops inspecting."""
 
 import signal
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from copy import deepcopy
-from math import inf
 from random import Random
 
 from testbed.addresses import USERS
 from testbed.bench.arena import RECHAIN, Arena, fixed_orders
 from testbed.bench.result import Measure, Result, Target
-from testbed.lab.daemon import Json
+from testbed.lab.layout import Json
 from testbed.lab.members import FILES
 from testbed.lab.network import Lab
-from testbed.traffic.numbered import CLOSED_PORT, OPEN_PORT, RATE_PPS, arrivals, template
+from testbed.traffic.numbered import CLOSED_PORT, OPEN_PORT, arrivals, span_ms, template
 from testbed.waiting import wait_for
 
 GOAL_MS = 250
@@ -44,7 +43,7 @@ def run(arena: Arena) -> Result:
             for name, config in list(configs.items())[bool(trial) :]:
                 for title, (fault, repair) in _faults(lab).items():
                     arrived = _trial(arena, config, OPEN_PORT, fault, random)
-                    arena.record(outages[title], name, _span_ms([not each for each in arrived]))
+                    arena.record(outages[title], name, span_ms([not each for each in arrived]))
                     repair()
                 if name != BYPASS:
                     arrived = _trial(
@@ -54,7 +53,7 @@ def run(arena: Arena) -> Result:
                         lambda: lab.firewall.run("iptables", "-P", "FORWARD", "ACCEPT"),
                         random,
                     )
-                    arena.record(leak, name, _span_ms(arrived))
+                    arena.record(leak, name, span_ms(arrived))
                     lab.firewall.run("iptables-restore", FILES / "iptables.rules")
             arena.record(
                 drain, POOL, _trial(arena, pool, OPEN_PORT, lambda: _drain_and_resume(lab), random).count(False)
@@ -98,11 +97,3 @@ def _trial(arena: Arena, config: Json | None, port: int, event: Action, random: 
 def _drain_and_resume(lab: Lab) -> None:
     for method in ("PUT", "DELETE"):
         lab.daemon.call(method, "/api/v1/instances/ids1/drain")
-
-
-def _span_ms(happened: Sequence[bool]) -> float:
-    """From the first packet to which it happened to the last. Infinity if it had not stopped by the end."""
-    numbers = [number for number, each in enumerate(happened) if each]
-    if numbers and numbers[-1] > len(happened) - RATE_PPS // 10:
-        return inf
-    return 1000 * (numbers[-1] - numbers[0] + 1) / RATE_PPS if numbers else 0.0

@@ -6,7 +6,7 @@ here its link is narrowed in bytes as well as in packets.
 
 from dataclasses import replace
 
-from testbed.bench.arena import RECHAIN, Arena, everyone, fixed_orders
+from testbed.bench.arena import RECHAIN, Arena, fixed_orders
 from testbed.bench.result import Measure, Result, Target
 from testbed.lab.limits import limit_link
 from testbed.scenario import Phase
@@ -49,7 +49,7 @@ def _experiment(arena: Arena, flood: Flood, rates_pps: tuple[int, ...]) -> Measu
     step_s = 1.5 if arena.quick else 2.5
     for seed in arena.seeds:
         phases = [Phase(flood.title, step_s, flood.frames(seed), rate, [flood.dropped_by]) for rate in rates_pps]
-        for name in everyone(FUNCTIONS):
+        for name in arena.everyone(FUNCTIONS):
             with arena.contender(name, FUNCTIONS) as player:
                 recording = player([Phase("calm", 1), *phases])
             arena.record(served, name, 100 * recording.served(1, recording.duration_s))

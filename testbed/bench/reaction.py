@@ -6,7 +6,7 @@ from math import inf
 from random import Random
 
 from chains.prediction import GOOD_SERVICE
-from testbed.bench.arena import FUNCTIONS, MEMBER_PPS, NO_SHEDDING, PUBLISHED, RECHAIN, Arena, everyone, fixed_orders
+from testbed.bench.arena import FUNCTIONS, MEMBER_PPS, NO_SHEDDING, PUBLISHED, RECHAIN, Arena, fixed_orders
 from testbed.bench.port_steering import PERIOD_S
 from testbed.bench.result import Measure, Result, Target
 from testbed.scenario import Phase, Recording
@@ -29,7 +29,11 @@ def run(arena: Arena) -> Result:
     arena.scale(firewall_pps=4 * MEMBER_PPS)
     for seed in arena.seeds:
         _compare(
-            arena, carried, everyone(), Phase("http", 0, FLOODS["http"].frames(seed), CARRIED_PPS, ["firewall"]), seed
+            arena,
+            carried,
+            arena.everyone(),
+            Phase("http", 0, FLOODS["http"].frames(seed), CARRIED_PPS, ["firewall"]),
+            seed,
         )
     arena.scale()
     for seed in arena.seeds:
@@ -42,16 +46,15 @@ def run(arena: Arena) -> Result:
             Phase("three", 0, mixed((FLOODS[each].frames(seed) for each in names), seed), BEYOND_PPS),
             seed,
         )
-    arena.note += f" First case: firewall {4 * MEMBER_PPS // 1000} kpps."
-    speedup = carried.median(PUBLISHED) / max(carried.median(RECHAIN), _STEP_S)
-    return Result(
-        [carried, one, three],
-        [
-            Target("times faster than the published controller", speedup, 10),
-            Target("one flood, s", max(carried.median(RECHAIN), one.median(RECHAIN)), 0.25, at_least=False),
-            Target("three floods, s", three.median(RECHAIN), 0.5, at_least=False),
-        ],
-    )
+    arena.note += f" First case: firewall {4 * MEMBER_PPS // 1000} kpps." if "firewall" in arena.lab.hosts else ""
+    targets = [
+        Target("one flood, s", max(carried.median(RECHAIN), one.median(RECHAIN)), 0.25, at_least=False),
+        Target("three floods, s", three.median(RECHAIN), 0.5, at_least=False),
+    ]
+    if PUBLISHED in carried.runs:
+        speedup = carried.median(PUBLISHED) / max(carried.median(RECHAIN), _STEP_S)
+        targets.insert(0, Target("times faster than the published controller", speedup, 10))
+    return Result([carried, one, three], targets)
 
 
 def _compare(arena: Arena, measure: Measure, contenders: Sequence[str], flood: Phase, seed: int) -> None:

@@ -2,7 +2,7 @@
 
 from random import Random
 
-from testbed.bench.arena import NO_SHEDDING, RECHAIN, Arena, everyone
+from testbed.bench.arena import NO_SHEDDING, RECHAIN, Arena
 from testbed.bench.result import Measure, Result, Target
 from testbed.scenario import Phase
 from testbed.traffic.floods import FLOODS, mixed
@@ -15,11 +15,11 @@ def run(arena: Arena) -> Result:
     lost = Measure("benign requests lost", "%")
     for seed in arena.seeds:
         phases = draw_phases(seed, 2.7 if arena.quick else 4.0)
-        for name in everyone():
+        for name in arena.everyone():
             with arena.contender(name) as player:
                 recording = player(phases)
             arena.record(lost, name, 100 * (1 - recording.served(0, recording.duration_s)))
-    others = min(lost.median(name) for name in everyone() if name not in (NO_SHEDDING, RECHAIN))
+    others = min(lost.median(name) for name in arena.everyone() if name not in (NO_SHEDDING, RECHAIN))
     least = 100 / len(recording.requests)
     ratios = [loss / max(lost.median(RECHAIN), least) for loss in (min(others, lost.median(NO_SHEDDING)), others)]
     return Result(

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 
 import yaml
 
+import testbed
 from chains.prediction import GOOD_SERVICE
 from testbed.bench.arena import (
     FUNCTIONS,
@@ -15,12 +16,10 @@ from testbed.bench.arena import (
     RECHAIN,
     Arena,
     Player,
-    everyone,
     fixed_orders,
 )
 from testbed.bench.port_steering import PERIOD_S
 from testbed.bench.result import Measure, Result, Target
-from testbed.lab import daemon
 from testbed.lab.host import run
 from testbed.scenario import USERS_RPS, Phase
 from testbed.traffic.floods import FLOODS, disguised, mixed
@@ -39,7 +38,7 @@ def sustained_attack(arena: Arena) -> Result:
     survived = _compare(arena, lambda function, seed: floods[function].frames(seed))
     best = survived.median(ORACLE)
     return Result(
-        [survived, _prediction_error(arena, survived, signature=True)],
+        [survived, *([_prediction_error(arena, survived, signature=True)] if arena.ids_pps else [])],
         [
             Target("rechain over the best fixed order", survived.median(RECHAIN) / best, 10),
             Target("the same with shedding off", survived.median(NO_SHEDDING) / best, 2),
@@ -65,7 +64,7 @@ def _compare(arena: Arena, draw: Callable[[str, int], Sequence[bytes]]) -> Measu
     survived = Measure("attack survived", "kpps")
     for seed in arena.seeds:
         frames = mixed((draw(function, seed) for function in FUNCTIONS), seed)
-        for name in everyone():
+        for name in arena.everyone():
             if name == ORACLE:  # Under a steady attack, it holds whichever fixed order did best.
                 arena.record(survived, name, max(survived.runs[each][-1] for each in fixed_orders()))
                 continue
@@ -112,7 +111,7 @@ def _prediction_error(arena: Arena, survived: Measure, *, signature: bool) -> Me
     }
     path = arena.lab.ledger.directory / "mix.yaml"
     path.write_text(yaml.safe_dump(mix))
-    steps = json.loads(run(*daemon.RECHAIN, "plan", path, "--json"))["steps"]
+    steps = json.loads(run(*testbed.RECHAIN, "plan", path, "--json"))["steps"]
     error = Measure("error of rechain plan", "%")
     for name, step in {**{each: each for each in fixed_orders()}, NO_SHEDDING: "+ split"}.items():
         error.runs[name] = [100 * (steps[step]["survives_pps"] / 1000 / each - 1) for each in survived.runs[name]]

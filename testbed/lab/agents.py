@@ -7,8 +7,8 @@ from pathlib import Path
 import trustme
 import yaml
 
-from testbed import CONFIGS
-from testbed.lab.daemon import RECHAIN, Json
+from testbed import CONFIGS, RECHAIN
+from testbed.lab.layout import Json
 from testbed.lab.members import snort_version
 from testbed.lab.network import Lab
 from testbed.waiting import wait_for

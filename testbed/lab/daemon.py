@@ -2,7 +2,6 @@
 
 import signal
 import subprocess
-import sys
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
@@ -10,16 +9,13 @@ from typing import Any
 import httpx
 import yaml
 
-from testbed import LabError
+from testbed import RECHAIN, LabError
 from testbed.lab.host import Word
+from testbed.lab.layout import CHAIN, Json
 from testbed.lab.switch import Switch
 from testbed.waiting import wait_for
 
 API = "127.0.0.1:8080"
-CHAIN = "web"
-RECHAIN = sys.executable, "-P", "-m", "orchestrator"
-
-Json = dict[str, Any]
 
 
 class Daemon:
@@ -64,7 +60,7 @@ class Daemon:
             raise LabError(f"{error}; the daemon said:\n{self.log[-2000:]}") from None
 
     def wait_sampling(self) -> None:
-        wait_for(lambda: self.chain()["signatures"] == "on", "the switch's sFlow counter records")
+        wait_for(lambda: not self.chain()["signatures"].startswith("waiting"), "the switch's sFlow counter records")
 
     @property
     def log(self) -> str:

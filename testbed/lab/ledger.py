@@ -17,7 +17,7 @@ from typing import Literal
 
 LABS = Path("/run/rechain-lab")
 
-Kind = Literal["namespace", "cgroup", "process"]
+Kind = Literal["namespace", "cgroup", "process", "interface"]
 
 _KEEP = b"keep"
 _EXIT_S = 5.0
@@ -72,6 +72,8 @@ class Ledger:
         deadline_s = time.monotonic() + _EXIT_S
         while any(_start_time(pid) for pid in leaders) and time.monotonic() < deadline_s:
             time.sleep(0.01)
+        for loan in (json.loads(name) for kind, name in entries if kind == "interface"):
+            _give_back(*loan)
         for kind, name in entries:
             if kind == "namespace":
                 subprocess.run(["ip", "netns", "delete", name], capture_output=True, check=False)
@@ -83,6 +85,16 @@ class Ledger:
         shutil.rmtree(self.directory, ignore_errors=True)
         with suppress(OSError):
             LABS.rmdir()
+
+
+def _give_back(namespace: str, borrowed_as: str, name: str, settings: list[str], offloads: list[str]) -> None:
+    for command in (
+        ["ip", "-n", namespace, "link", "set", "dev", borrowed_as, "netns", str(os.getpid()), "name", name],
+        ["ip", "link", "set", "dev", name, *settings],
+        ["ethtool", "-K", name, *offloads],
+    ):
+        if subprocess.run(command, capture_output=True, check=False).returncode:
+            return
 
 
 def _start_time(pid: int) -> str | None:

@@ -1,4 +1,4 @@
-"""The standard lab: a client, a server and three members on one switch, cabled as configs/rechain.yaml says."""
+"""A lab: a client, a server, members and switches, cabled as a config says, by default configs/rechain.yaml."""
 
 import os
 import subprocess
@@ -7,17 +7,19 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import count, product
+from typing import get_args
 
-import yaml
-
-from testbed import CONFIGS, LabError
+from testbed import LabError
 from testbed.lab import ends, members
-from testbed.lab.daemon import Daemon, Json
+from testbed.lab.borrowing import borrow, require_spare
+from testbed.lab.daemon import API, Daemon
 from testbed.lab.host import Host, Word
+from testbed.lab.layout import Json, Layout, Port
 from testbed.lab.ledger import LABS, Ledger
 from testbed.lab.limits import limit_cpu, limit_link
 from testbed.lab.requirements import require_machine
-from testbed.lab.switch import Switch
+from testbed.lab.switch import BRIDGE, COLLECTOR, OPENFLOW_PORT, Switch, ThisMachine
+from testbed.lab.tunnel import Tunnel
 
 EDGE_MTU = 1500
 MEMBER_MTU = 1504
@@ -40,10 +42,10 @@ class Capacities:
 
 
 class Lab:
-    def __init__(self, name: str, *, pickup: bool = False) -> None:
+    def __init__(self, name: str, layout: Layout | None = None, *, pickup: bool = False) -> None:
         """Name a lab's parts. `build` makes them, unless the lab is standing already. `pickup` is for every IDS."""
-        self.ledger = Ledger(LABS / name)
-        self.switch = Switch(self.ledger)
+        self.ledger, self.layout = Ledger(LABS / name), layout or Layout.shipped()
+        self.switch = (ThisMachine if self.layout.external else Switch)(self.ledger)
         self.client, self.server, self.firewall, self.ids, self.ddos = (
             Host(self.ledger, name) for name in ("client", "server", "firewall", "ids", "ddos")
         )
@@ -51,43 +53,78 @@ class Lab:
         self.ids_kind = members.installed_ids()
         self._alerts, self._counting = 0, threading.Lock()
         self._pickup, self._ports = pickup, count(9, 2)
-        self.instances = {"ddos1": self.ddos, "fw1": self.firewall, "ids1": self.ids}
+        # Each function's first instance has the host of that function's name.
+        first = {host.name: host for host in (self.ddos, self.firewall, self.ids)}
+        self.instances = {
+            name: first.pop(function, Host(self.ledger, name))
+            for name, (function, _) in self.layout.instances.items()
+            if self.layout.builds(name)
+        }
         self.processes: dict[str, subprocess.Popen[bytes]] = {}
         """Of each instance that is an IDS."""
+        self.tunnels: list[Tunnel] = []
 
     @property
     def hosts(self) -> dict[str, Host]:
-        return {host.name: host for host in (self.switch, self.client, self.server, self.firewall, self.ids, self.ddos)}
+        return {host.name: host for host in (self.switch, self.client, self.server, *self.instances.values())}
 
     def config(self) -> Json:
-        config: Json = yaml.safe_load((CONFIGS / "rechain.yaml").read_bytes())
-        config["functions"]["ids"]["kind"] = self.ids_kind
+        config: Json = self.layout.fresh_config() | {"api": {"listen": API}}
+        for function in config["functions"].values():
+            if function["kind"] in get_args(members.IdsKind) and self.instances.keys() & function["instances"]:
+                function["kind"] = self.ids_kind
+        if not self.layout.external:
+            config |= {"openflow": {"listen": f"127.0.0.1:{OPENFLOW_PORT}"}, "sflow": {"listen": COLLECTOR}}
         return config
 
     def build(self, *, bare: bool = False) -> None:
         """`bare` leaves the members cabled but not set up."""
-        require_machine()
+        layout, config = self.layout, self.config()
+        require_machine(["openvpn", "openssl", "ss"] * any(link.get("encrypted") for link in config.get("links") or ()))
+        if borrowed := [*layout.ports.values(), *layout.hosts.values()]:
+            require_spare(borrowed)
         try:
             self.ledger.open()
         except FileExistsError:
             raise LabError("the lab is up already; `rechain lab down` removes it") from None
-        self.switch.boot()
-        for number, host in enumerate((self.client, self.server), 1):
+        self.switch.boot({name: _dpid(each["dpid"]) for name, each in config["switches"].items()})
+        for host in (self.client, self.server):
             host.create()
-            self.switch.connect(number, host.name, host, ends.INTERFACE, EDGE_MTU)
-        for number, host in ((3, self.firewall), (5, self.ids), (7, self.ddos)):
-            host.create()
-            self._cable_member(host, number)
-        if not bare:
-            members.start_firewall(self.firewall)
-            members.start_ddos_filter(self.ddos)
-            self.start_ids()
+            if host.name in layout.hosts:
+                borrow(host, layout.hosts[host.name], ends.INTERFACE)
+            elif layout.edge(host.name) not in layout.ports:
+                self.switch.connect(Port.of(layout.edge(host.name)), host.name, host, ends.INTERFACE, EDGE_MTU)
+            else:  # The user's own is at that edge.
+                host.ip(f"link add {ends.INTERFACE} type veth peer name nowhere")
+        for port, interface in layout.ports.items():
+            borrow(self.switch, interface, name := interface_of(Port.of(port)))
+            self.switch.plug(Port.of(port), name, MEMBER_MTU)
+        for link in () if layout.external else config.get("links") or ():
+            self.link(*map(Port.of, link["ends"]), encrypted=bool(link.get("encrypted")))
+        for name, host in self.instances.items():
+            function, entry = layout.instances[name]
+            self._build_member(name, host, entry, None if bare else config["functions"][function]["kind"])
         ends.start_client(self.client)
         ends.start_server(self.server)
 
-    def _cable_member(self, host: Host, first_port: int) -> None:
-        self.switch.connect(first_port, f"{host.name}-out", host, "outside", MEMBER_MTU)
-        self.switch.connect(first_port + 1, f"{host.name}-in", host, "inside", MEMBER_MTU)
+    def link(self, one: Port, other: Port, *, encrypted: bool = False) -> None:
+        names = interface_of(one), interface_of(other)
+        if encrypted:
+            self.tunnels.append(Tunnel(self.switch, names))
+            self.tunnels[-1].start()
+        else:
+            self.switch.ip(f"link add {names[0]} type veth peer name {names[1]}")
+        for port, name in zip((one, other), names, strict=True):
+            self.switch.plug(port, name, MEMBER_MTU)
+
+    def _build_member(self, name: str, host: Host, entry: Json, kind: str | None) -> None:
+        host.create()
+        for side, short in (("outside", "out"), ("inside", "in")):
+            self.switch.connect(Port.of(entry[side]), f"{host.name[-11:]}-{short}", host, side, MEMBER_MTU)
+        if kind == self.ids_kind:
+            self.start_ids(name)
+        elif kind:
+            (members.start_firewall if kind == "iptables" else members.start_ddos_filter)(host)
 
     def start_ids(self, instance: str = "ids1", *options: Word, pickup: bool | None = None) -> None:
         """In place of the one that runs there, if any does."""
@@ -97,17 +134,12 @@ class Lab:
         pickup = self._pickup if pickup is None else pickup
         self.processes[instance] = members.start_ids(self.instances[instance], self.ids_kind, *options, pickup=pickup)
 
-    def add_instance(self, config: Json, function: str, name: str, **settings: object) -> Host:
+    def add_instance(self, config: Json, function: str, name: str, switch: str = BRIDGE, **settings: object) -> Host:
         """Start one more member of the function's kind, and enter it in the config."""
-        host = self.instances[name] = Host(self.ledger, name)
-        host.create()
-        self._cable_member(host, port := next(self._ports))
-        entry = config["functions"][function]
-        entry["instances"][name] = {"outside": f"s1:{port}", "inside": f"s1:{port + 1}", **settings}
-        if entry["kind"] == self.ids_kind:
-            self.start_ids(name)
-        else:
-            (members.start_firewall if entry["kind"] == "iptables" else members.start_ddos_filter)(host)
+        host, port, own = Host(self.ledger, name), next(self._ports), config["functions"][function]
+        entry = {"outside": f"{switch}:{port}", "inside": f"{switch}:{port + 1}", **settings}
+        self.instances[name], own["instances"][name] = host, entry
+        self._build_member(name, host, entry, own["kind"])
         return host
 
     def count_alerts(self) -> int:
@@ -126,15 +158,29 @@ class Lab:
 
     def limit(self, capacities: Capacities) -> None:
         for host, rate_pps in ((self.ddos, capacities.ddos_pps), (self.firewall, capacities.firewall_pps)):
-            for side in ("out", "in"):
+            for side in ("out", "in") if host in self.instances.values() else ():
                 limit_link(self.switch, f"{host.name}-{side}", rate_pps)
         for name, process in self.processes.items():
             limit_cpu(self.ledger, self.instances[name].namespace, process.pid, capacities.ids_cores)
 
 
+def interface_of(port: Port) -> str:
+    """In the switches' host, for a port that no member of the lab's is behind."""
+    return f"{port.switch[-9:]}-{port.number}"
+
+
+def _dpid(written: int | str) -> int:
+    """`rechain check` has passed it."""
+    digits = str(written).replace(":", "")
+    return int(
+        digits,
+        16 if "x" in digits.lower() or (len(digits) == 16 and not (digits.isdigit() and digits[0] != "0")) else 10,
+    )
+
+
 @contextmanager
-def temporary_lab(*, pickup: bool = False, bare: bool = False) -> Iterator[Lab]:
-    lab = Lab(f"{os.getpid()}.{next(_serials)}", pickup=pickup)
+def temporary_lab(layout: Layout | None = None, *, pickup: bool = False, bare: bool = False) -> Iterator[Lab]:
+    lab = Lab(f"{os.getpid()}.{next(_serials)}", layout, pickup=pickup)
     try:
         lab.build(bare=bare)
         yield lab

@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+from collections.abc import Sequence
 
 from testbed import LabError
 
@@ -31,9 +32,9 @@ def require_root() -> None:
     os.environ["PATH"] = os.pathsep.join(dict.fromkeys([*path, "/usr/sbin", "/sbin"]))
 
 
-def require_machine() -> None:
+def require_machine(also: Sequence[str] = ()) -> None:
     require_root()
-    missing = [program for program in _PROGRAMS if not shutil.which(program)]
+    missing = [program for program in (*_PROGRAMS, *also) if not shutil.which(program)]
     if not shutil.which("snort") and not shutil.which("suricata"):
         missing.append("suricata (or snort)")
     if missing:

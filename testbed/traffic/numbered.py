@@ -5,6 +5,7 @@ import struct
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from math import inf
 
 from scapy.layers.inet import UDP
 
@@ -48,3 +49,11 @@ def arrivals(
             while True:
                 arrived.add(_NUMBER.unpack(receiver.recv(2048, socket.MSG_DONTWAIT)[-_NUMBER.size :])[0])
     return [number in arrived for number in range(sending.sent[0])]
+
+
+def span_ms(happened: Sequence[bool]) -> float:
+    """From the first packet to which it happened to the last. Infinity if it had not stopped by the end."""
+    numbers = [number for number, each in enumerate(happened) if each]
+    if numbers and numbers[-1] > len(happened) - RATE_PPS // 10:
+        return inf
+    return 1000 * (numbers[-1] - numbers[0] + 1) / RATE_PPS if numbers else 0.0

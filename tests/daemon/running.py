@@ -18,9 +18,9 @@ def free_port():
         return listener.getsockname()[1]
 
 
-def configure(directory, openflow_port, api_port, **api):
+def configure(directory, openflow_port, api_port, openflow=None, **api):
     config = yaml.safe_load((CONFIGS / "rechain.yaml").read_text())
-    config |= {"state_dir": "state", "openflow": {"listen": f"127.0.0.1:{openflow_port}"}}
+    config |= {"state_dir": "state", "openflow": {"listen": f"127.0.0.1:{openflow_port}", **(openflow or {})}}
     config |= {"api": {"listen": f"127.0.0.1:{api_port}", **api}, "sflow": {"listen": f"127.0.0.1:{free_port()}"}}
     (directory / "rechain.yaml").write_text(yaml.safe_dump(config))
     return [sys.executable, "-m", "orchestrator", "run", directory / "rechain.yaml"]

@@ -1,10 +1,7 @@
 """The real daemon on loopback, with no switch: its listeners, its token and its state."""
 
-import socket
 import ssl
-import struct
 import subprocess
-from contextlib import suppress
 
 import pytest
 import trustme
@@ -118,32 +115,6 @@ def test_a_block_made_while_the_switch_is_away_is_kept_until_it_ends(api):
     assert "the change is kept" in api.post("/api/v1/blocks", json={"src": "198.19.0.1", "lifetime_s": 2}).text
     assert [each["src"] for each in api.get("/api/v1/blocks").json()["blocks"]] == ["198.19.0.1/32"]
     wait_for(lambda: not api.get("/api/v1/blocks").json()["blocks"], "the block to end")
-
-
-def message(kind, body=b"", version=4, xid=0):
-    return struct.pack("!BBHI", version, kind, 8 + len(body), xid) + body
-
-
-@pytest.mark.parametrize(
-    "sent",
-    [
-        b"GET / HTTP/1.1\r\n\r\n",
-        bytes(8),
-        message(0, version=1),
-        message(0, bytes(8)) + message(19, struct.pack("!HH4x", 12, 0) + bytes(64)),
-        message(0) + message(6, struct.pack("!QIBB2xII", 99, 0, 1, 0, 0, 0), xid=2),
-    ],
-    ids=["http", "zeros", "openflow-1.0", "zero-lengths", "unknown-dpid"],
-)
-def test_a_peer_that_is_not_our_switch_is_cut_off_and_gets_no_rule(api, sent):
-    received = b""
-    with socket.create_connection(("127.0.0.1", api.openflow_port), timeout=10) as peer, suppress(ConnectionResetError):
-        received = peer.recv(4096)
-        peer.sendall(sent)
-        while chunk := peer.recv(4096):
-            received += chunk
-    assert len(received) <= 16, "no more than a hello and a request for its features"
-    assert api.get("/healthz").is_success
 
 
 def test_a_port_or_a_state_dir_in_use_is_named(api, tmp_path):

@@ -2,11 +2,12 @@
 
 import pytest
 
+from testbed.lab.layout import Layout
 from testbed.lab.network import temporary_lab
 
 
-def _watched(**options):
-    with temporary_lab(**options) as lab:
+def watched(layout=None, **options):
+    with temporary_lab(layout, **options) as lab:
         yield lab
         if lab.daemon.config_path.exists():
             print(lab.daemon.log)
@@ -17,12 +18,23 @@ def _watched(**options):
 
 @pytest.fixture
 def lab():
-    yield from _watched()
+    yield from watched()
 
 
 @pytest.fixture
 def pickup_lab():
-    yield from _watched(pickup=True)
+    yield from watched(pickup=True)
+
+
+@pytest.fixture
+def ring():
+    """The paper's four switches."""
+    yield from watched(Layout.shipped("paper.yaml"), pickup=True)
+
+
+@pytest.fixture
+def laid_out(request):
+    yield from watched(Layout(config=request.param))
 
 
 @pytest.fixture

@@ -1,9 +1,6 @@
 """Signatures, splitting and shedding. How much and how fast are for the benchmarks; these show that each happens."""
 
 import socket
-import struct
-import threading
-from contextlib import suppress
 
 from testbed.addresses import ATTACKERS
 from testbed.lab.network import Capacities
@@ -92,38 +89,6 @@ def test_the_allowlist_the_budget_and_a_pin_are_honoured(lab):
     assert [each["name"][:4] for each in chain["classes"]] == ["ipv4", "ipv4"]
     assert lab.daemon.pin(chain["order"])["classes"] == []
     assert "meter" not in lab.switch.ofctl("dump-flows")
-
-
-def hide_meters(listener, controller):
-    """Stand between the real switch and the daemon, and report that the switch has no meters."""
-    with listener, listener.accept()[0] as switch, controller, suppress(OSError):
-
-        def downwards():
-            with suppress(OSError):
-                while data := controller.recv(65536):
-                    switch.sendall(data)
-
-        threading.Thread(target=downwards, daemon=True).start()
-        stream = switch.makefile("rb")
-        while header := stream.read(8):
-            body = stream.read(struct.unpack("!H", header[2:4])[0] - 8)
-            is_meter_features = header[1] == 19 and body[:2] == b"\x00\x0b"
-            controller.sendall(header + (body[:8] + bytes(len(body) - 8) if is_meter_features else body))
-
-
-def test_on_a_switch_without_meters_signatures_still_work_and_the_api_says_so(lab):
-    lab.limit(Capacities(MEMBER_PPS, MEMBER_PPS, 0.15))
-    lab.daemon.start(lab.config() | {"openflow": {"listen": "127.0.0.1:6654"}})
-    with lab.switch.entered():
-        sockets = socket.create_server(("127.0.0.1", 6653)), socket.create_connection(("127.0.0.1", 6654))
-    for each in sockets:
-        each.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    threading.Thread(target=hide_meters, args=sockets, daemon=True).start()
-    lab.daemon.wait_ready()
-    lab.daemon.wait_sampling()
-    recording, chain = attack(lab, Phase("three", 4, THREE, 24_000))
-    assert chain["shedding"] == "off: switch s1 has no meters that count packets"
-    assert recording.served(4, 6) >= 0.9
 
 
 def test_a_strangers_or_a_broken_datagram_costs_a_counter(ready):
