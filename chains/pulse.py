@@ -22,33 +22,33 @@ class Pulse:
     def __init__(self) -> None:
         self.alive_s: float | None = None
         """The last moment at which it is known to have been at work."""
-        self._tick_s = self.silent_s = 0.0
+        self._tick_s = self._silent_s = 0.0
         self._pauses_s: deque[float] = deque(maxlen=PAUSE_MEMORY_TICKS)
 
     @property
     def quiet(self) -> bool:
         """It has missed a heartbeat both ways."""
-        return self.silent_s >= QUIET_S
+        return self._silent_s >= QUIET_S
 
     @property
     def alive(self) -> bool:
-        return self.alive_s is not None and self.silent_s < PATIENCE_S
+        return self.alive_s is not None and self._silent_s < PATIENCE_S
 
     def felt(self, now_s: float) -> None:
         if self.alive_s is None or now_s > self.alive_s:
-            self.alive_s, self.silent_s = now_s, 0.0
+            self.alive_s, self._silent_s = now_s, 0.0
 
     def tick(self, now_s: float, *, came_out: bool) -> None:
         """The switch has answered, having sent every heartbeat before. `came_out`: it counted new packets."""
         if came_out:
             self.felt(self._tick_s)
         if self.alive_s is not None:
-            self.silent_s += min(now_s - max(self._tick_s, self.alive_s), LONGEST_TICK_S)
-            self._pauses_s.append(self.silent_s)
+            self._silent_s += min(now_s - max(self._tick_s, self.alive_s), LONGEST_TICK_S)
+            self._pauses_s.append(self._silent_s)
         self._tick_s = now_s
 
     def stopped(self, *, overloaded: bool) -> bool:
-        if self.silent_s < PATIENCE_S:
+        if self._silent_s < PATIENCE_S:
             return False
         ended_s = [a for a, b in pairwise(self._pauses_s) if b <= a]
-        return not overloaded or self.silent_s >= PAUSE_FACTOR * max(ended_s, default=0.0)
+        return not overloaded or self._silent_s >= PAUSE_FACTOR * max(ended_s, default=0.0)

@@ -9,7 +9,6 @@ from chains.capacity import Capacity
 from chains.estimate import Observation, Told, observe
 from chains.gauge import Beat, Reading, Upstream, Window
 from chains.model import Direction, Link
-from chains.pulse import Pulse
 from chains.transit import TUNNEL_IDS
 from orchestrator.causes import explain_link
 from orchestrator.ports import Ports
@@ -17,7 +16,7 @@ from orchestrator.probed import Probed
 
 # A direction that has missed two heartbeats and carried nothing is avoided, wherever there is another way, for this
 # long after. That costs nothing if it was only slow, so it need not wait for proof.
-FALTER_S = 0.055
+FALTER_BEATS = 2
 SHUNNED_S = 2.0
 
 # For this long a stray heartbeat explains why the link is silent, or its port down.
@@ -29,7 +28,8 @@ class Cable(Probed):
         super().__init__(link, ports, {TUNNEL_IDS[0]: mtu}, Capacity(), trusted=trusted)
         self.ways = {way: Observation(dict.fromkeys(Direction, Reading()), Capacity()) for way in Direction}
         """Each direction by itself, read as inbound."""
-        self._pulses = {way: Pulse() for way in Direction}
+        self._missed = dict.fromkeys(Direction, 0)
+        """Readings of the counters since each direction last showed life, with the one that showed it."""
         self._faltered_s = self._strayed_s = -inf
         self._leads_to = ""
 
@@ -37,9 +37,10 @@ class Cable(Probed):
         return now_s - self._faltered_s < SHUNNED_S
 
     def feel_pulse(self, now_s: float) -> None:
-        for way, pulse in self._pulses.items():
-            pulse.tick(now_s, came_out=self._ports.stirred_s[self.span.exit(way)] > self._felt_s)
-            if pulse.silent_s >= FALTER_S and self.admission.trusted:
+        for way in Direction:
+            stirred = self._ports.stirred_s[self.span.exit(way)] > self._felt_s
+            self._missed[way] = 1 if stirred else self._missed[way] + 1
+            if self._missed[way] > FALTER_BEATS and self.admission.trusted and self.prober.answered_s[way]:
                 self._faltered_s = now_s
         super().feel_pulse(now_s)
 
@@ -74,4 +75,4 @@ class Cable(Probed):
 
     def _beat_returned(self, direction: Direction, beat: Beat) -> None:
         super()._beat_returned(direction, beat)
-        self._pulses[direction].felt(beat.back_s)
+        self._missed[direction] = 0

@@ -48,9 +48,11 @@ class Changeover:
         ports: Ports,
         parts: Callable[[], Parts],
         apply: Callable[[], Awaitable[None]],
+        cut_tunnels: Callable[[], bool],
     ) -> None:
         """`order` is the one that the switches hold, if that is known. `apply` waits until they hold the plan."""
         self.chain, self.order, self._ports, self._parts, self._apply = chain, order, ports, parts, apply
+        self._cut_tunnels = cut_tunnels
         self.gate = Gate.OPEN if order else Gate.EMPTYING
         self.marks: dict[Port, int] = {}
         self.gap_s: float | None = None
@@ -59,12 +61,11 @@ class Changeover:
         self._loop = asyncio.get_running_loop()
         self._retry_s = 0.0
 
-    def begin(self, order: Order) -> bool:
-        """False if there is nothing to do now."""
-        if self.task or (order, Gate.OPEN) == (self.order, self.gate) or self._loop.time() < self._retry_s:
-            return False
+    def is_due(self, order: Order) -> bool:
+        return not self.task and (order, Gate.OPEN) != (self.order, self.gate) and self._loop.time() >= self._retry_s
+
+    def begin(self, order: Order) -> None:
         self.task = self._loop.create_task(self._change(order))
-        return True
 
     async def _change(self, order: Order) -> None:
         began_s, was = self._loop.time(), self.gate
@@ -73,6 +74,9 @@ class Changeover:
                 self.gate = Gate.CLOSED if self.order else Gate.EMPTYING
                 await self._take_hold()
                 await self._empty()
+                while self._cut_tunnels():  # A link that traffic has left may still hold frames.
+                    await self._take_hold()
+                    await self._empty()
                 self.order, self.gate, was = order, Gate.CLOSED, Gate.CLOSED
                 await self._take_hold()
             self.gate, self.gap_s = Gate.OPEN, self._loop.time() - began_s

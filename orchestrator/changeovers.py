@@ -47,7 +47,9 @@ class Changeovers:
                 self._chains[name], was.chain = former.pop(name), chain
             else:
                 parts, apply = partial(self._parts, name), partial(self._apply_to, name)
-                self._chains[name] = Changeover(chain, self._adopted.get(name), self._ports, parts, apply)
+                self._chains[name] = Changeover(
+                    chain, self._adopted.get(name), self._ports, parts, apply, self._tables.cut_tunnels
+                )
         self._adopted = {}
         _cancel(former)
 
@@ -71,13 +73,13 @@ class Changeovers:
         self._transit, chain = transit, governor.chain
         changeover, pools = self._chains[chain.name], self._lineup.pools
         governor.gap_s = USUAL_GAP_S + sum(pools[name].observation.delay_s for name in chain.functions)
-        attended = all(map(self._ports.present, self._switches(chain)))
-        if attended and changeover.begin(wanted) and chain.name in self._used and Ability.FRAGMENTS not in fit.lacking:
-            # A fragment that a member has held back would go on by an order that it did not come by.
-            members = (each for name in self._lineup.reassemblers(chain) for each in pools[name].members.values())
-            self._tables.quarantine(
-                port for each in members for port in each.span.ports if port.switch in self._ports.switches
-            )
+        if changeover.is_due(wanted) and all(map(self._ports.present, self._switches(chain))):
+            changeover.begin(wanted)
+            if chain.name in self._used and Ability.FRAGMENTS not in fit.lacking:
+                # A fragment that a member has held back would go on by an order that it did not come by.
+                members = (each for name in self._lineup.reassemblers(chain) for each in pools[name].members.values())
+                ports = (port for each in members for port in each.span.ports)
+                self._tables.quarantine(port for port in ports if port.switch in self._ports.switches)
         if changeover.gate is Gate.OPEN and all(pools[name].plan.trusted for name in chain.functions):
             self._used.add(chain.name)
         return changeover.order or chain.functions, changeover.gate
@@ -93,7 +95,9 @@ class Changeovers:
 
     def _switches(self, chain: Chain) -> list[str]:
         """One that has never connected holds no rule that is in use."""
-        return [name for name in self._lineup.topology.switches_of(chain) if name in self._ports.switches]
+        crossed = (port.switch for each in self._parts(chain.name).cables for port in each.span.ports)
+        names = dict.fromkeys([*self._lineup.topology.switches_of(chain), *crossed])
+        return [name for name in names if name in self._ports.switches]
 
     async def _apply_to(self, name: str) -> None:
         await self._apply(self._switches(self._lineup.topology.chains[name]))

@@ -89,6 +89,7 @@ async def _serve(
     # What was loaded so far lives for good. Leaving it out of collections keeps their pauses short.
     gc.collect()
     gc.freeze()
+    gc.enable()
     listener = await loop.create_server(app.protocol, sock=openflow, backlog=ACCEPTS_A_TURN)
     openflow.listen(BACKLOG)  # asyncio has set it to the number above.
     tasks = {loop.create_task(controller.pulse(lambda: supervisor.alive(_readiness(controller))))}

@@ -12,6 +12,7 @@ from chains.model import Topology
 from orchestrator.attachment import Attachment
 from orchestrator.lineup import Lineup
 from orchestrator.memory import Memory
+from orchestrator.routes import LATECOMERS_S
 from orchestrator.session import Session
 
 log = logging.getLogger(__name__)
@@ -25,12 +26,15 @@ class Fabrics:
         self.sessions: dict[str, Session] = {}
         """By the name of any of its switches."""
         self.stopping = False
+        self._vigils: dict[str, asyncio.Task[None]] = {}
 
     def __iter__(self) -> Iterator[Session]:
         return iter(dict.fromkeys(self.sessions.values()))
 
     def attach(self, attachment: Attachment) -> None:
         self.attachments[attachment.name] = attachment
+        if vigil := self._vigils.pop(attachment.name, None):
+            vigil.cancel()
         if session := self.sessions.get(attachment.name):
             self._end(session)
         self.arrange()
@@ -79,6 +83,8 @@ class Fabrics:
             elif not session and any(self._awaited(fabric)):
                 for each in own:
                     each.switch.on_ports_changed = self.arrange
+                for name in set(self._awaited(fabric)).difference(self._vigils):
+                    self._vigils[name] = asyncio.create_task(self._watch_for(name))
             elif not session:
                 session = Session(fabric, self.attachments, self._memory, self._on_tick)
                 self.sessions |= dict.fromkeys(fabric.switches, session)
@@ -94,13 +100,32 @@ class Fabrics:
 
     def _awaited(self, fabric: Topology) -> Iterator[str]:
         """Switches that traffic is being sent to, and whose rules are not known. No rule is touched until they are."""
-        for near, far in fabric.far_ends.items():
-            if (own := self.attachments.get(near.switch)) and far.switch not in self.attachments:
-                numbers = [
-                    number for number, port in own.switch.ports.items() if near.id in (number, port.name) and port.up
-                ]
-                if any(rule.ours and rule.output in numbers for rule in own.reconciler.installed):
-                    yield far.switch
+        for name in fabric.switches:
+            given_up = name in self._vigils and self._vigils[name].done()
+            if name not in self.attachments and not given_up and self._traffic(name)[0] is not None:
+                yield name
+
+    def _traffic(self, switch: str) -> tuple[int | None, int]:
+        """The packets that its neighbours' rules have sent to it, if any rule does, and have taken from it."""
+        sent, taken = [], 0
+        for near, far in self._topology.far_ends.items():
+            if far.switch == switch and (own := self.attachments.get(near.switch)):
+                ports = own.switch.ports.items()
+                numbers = [number for number, port in ports if near.id in (number, port.name) and port.up]
+                for rule, packets in own.reconciler.installed.items():
+                    sent += [packets] if rule.ours and rule.output in numbers else []
+                    taken += packets if rule.carries_on and rule.in_port in numbers else 0
+        return sum(sent) if sent else None, taken
+
+    async def _watch_for(self, switch: str) -> None:
+        """Until it connects, or shows that it is dead by swallowing all that it is sent."""
+        before = self._traffic(switch)
+        while True:
+            await asyncio.sleep(LATECOMERS_S)
+            before, (sent, taken) = (now := self._traffic(switch)), before
+            if now[0] is None or (now[0] != sent and now[1] == taken):
+                asyncio.get_running_loop().call_soon(self.arrange)
+                return
 
     def _end(self, session: Session) -> None:
         session.end()

@@ -13,6 +13,7 @@ from chains.labels import Labels, assign_labels
 from chains.model import Chain, Direction, Function, Instance, Link, Port, Topology
 from chains.plan import Service
 from chains.pools import home
+from chains.rules import Purpose
 from orchestrator.attachment import Attachment
 from orchestrator.cable import Cable
 from orchestrator.history import History
@@ -130,9 +131,18 @@ def adopt_lineup(
         )
         for function in topology.used_functions
     }
-    # A link that both ends send traffic into serves while it is proved again.
-    fed = {ports.by_number.get(Port(name, rule.output or 0)) for name in tables for rule in tables[name] if rule.ours}
-    cables = {link: Cable(link, link_mtu(topology), ports, trusted=set(link.ports) <= fed) for link in topology.links}
+    # A link that one end sends traffic into, and the other expects it from, serves while it is proved again.
+    ours = [(name, rule) for name, rules in tables.items() for rule in rules if rule.ours]
+    fed = {ports.by_number.get(Port(name, rule.output or 0)) for name, rule in ours}
+    expecting = {
+        Port(name, rule.in_port)
+        for name, rule in ours
+        if rule.purpose == Purpose.TRANSIT and isinstance(rule.in_port, int)
+    }
+    used = {near for near, far in topology.far_ends.items() if near in fed and ports.locate(far) in expecting}
+    cables = {
+        link: Cable(link, link_mtu(topology), ports, trusted=not used.isdisjoint(link.ports)) for link in topology.links
+    }
     return Lineup(topology, labelling.labels, pools, cables), held
 
 

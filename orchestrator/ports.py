@@ -18,6 +18,10 @@ STRAGGLER_S = 0.008
 
 ROUND_TRIPS_KEPT = 8
 
+# A switch that has missed this many readings may be dead, and counts as stalled for this long after.
+STALL_POLLS = 4
+STALLED_S = 2.0
+
 # The preamble, the checksum and the gap between frames.
 _WIRE_BYTES = 24
 
@@ -29,7 +33,10 @@ class Ports:
         self.probes_received: defaultdict[str, Counter[Port]] = defaultdict(Counter)
         self.stirred_s: defaultdict[Port, float] = defaultdict(lambda: -inf)
         """The last reading that showed anything but probes to have arrived."""
-        self.read_s = -inf
+        self.read_s = 0.0
+        self.heard_s: defaultdict[str, float] = defaultdict(lambda: -inf)
+        self._stalled_s: defaultdict[str, float] = defaultdict(lambda: -inf)
+        self._missed: Counter[str] = Counter()
         self._loop = asyncio.get_running_loop()
         self._sent_bytes: defaultdict[Port, Series] = defaultdict(Series)
         self._probes_sent: defaultdict[str, Counter[Port]] = defaultdict(Counter)
@@ -79,6 +86,10 @@ class Ports:
     def present(self, switch: str) -> bool:
         return switch in self.switches and not self.switches[switch].closed.done()
 
+    def stalled(self, switch: str) -> bool:
+        """It has lately kept silent while other switches answered, for far longer than it usually takes."""
+        return self.read_s - self._stalled_s[switch] < STALLED_S
+
     def delay_s(self, span: Span) -> float:
         """The round trip to its switches, which every heartbeat takes."""
         return max(min(self._round_trips_s[port.switch], default=0.0) for port in span.ports)
@@ -107,6 +118,11 @@ class Ports:
             if slower:
                 await asyncio.wait(slower, timeout=STRAGGLER_S)
         answered, self._answered = self._answered, {}
+        for name in self._asking:
+            self._missed[name] += 1
+            usual_s = max(self._round_trips_s[name], default=inf)
+            if self._missed[name] >= STALL_POLLS and self.read_s - self.heard_s[name] > STALL_POLLS * usual_s:
+                self._stalled_s[name] = self.read_s
         return answered
 
     async def read_anew(self, switches: Iterable[str]) -> None:
@@ -126,7 +142,8 @@ class Ports:
         with suppress(NotConfirmed):
             counts, now_s = await switch.read_counters()
             self._round_trips_s[name].append(now_s - asked_s)
-            self._answered[name], self.read_s = now_s, self._loop.time()
+            self._answered[name], self._missed[name] = now_s, 0
+            self.read_s = self.heard_s[name] = self._loop.time()
             self._record(name, counts, self.probes_received.pop(name, Counter()), probes_sent, now_s)
         del self._asking[name]
 

@@ -84,6 +84,12 @@ class Probed:
             if reading.overloaded or reading.doubtful or losing:
                 self.press(way, window.end_s)
 
+    @property
+    def has_news(self) -> bool:
+        """Both of its switches have answered since its pulse was last felt."""
+        heard_s = self._ports.heard_s
+        return heard_s[self.span.outside.switch] > self._felt_s < heard_s[self.span.inside.switch]
+
     def feel_pulse(self, now_s: float) -> None:
         """After each reading of the counters."""
         self.pulse.tick(now_s, came_out=any(self._ports.stirred_s[port] > self._felt_s for port in self.span.ports))

@@ -1,6 +1,7 @@
 """Send one member or link its probes, and turn what comes back into evidence for admission and for the gauges."""
 
 import secrets
+from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -57,7 +58,7 @@ class Prober:
         self._labels = cycle([Tag(vlan_id, label) for label in LABEL_VALUES for vlan_id in mtus])
         self._secret = secrets.token_bytes(_NONCE_BYTES)
         self._serials = count()
-        self._heartbeats: dict[bytes, _Heartbeat] = {}
+        self._heartbeats: OrderedDict[bytes, _Heartbeat] = OrderedDict()
         self._last_beat = dict.fromkeys(Direction, (0, 0.0))
         self._round = 0
         self._must_drop_frames: list[bytes] = []
@@ -90,8 +91,6 @@ class Prober:
             size = frames.HEADER_BYTES + self._mtus[check.vlan_id]
             self._heartbeat(check.direction, Tag(check.vlan_id, check.label), size, now_s).check = check
         self._round += 1
-        while self._heartbeats and now_s - self._heartbeats[oldest := next(iter(self._heartbeats))].sent_s > HISTORY_S:
-            del self._heartbeats[oldest]
 
     def receive(self, direction: Direction, frame: bytes, now_s: float) -> bool:
         """Take a probe that came out of the port where `direction`'s traffic does. False if it is not one of ours."""
@@ -114,6 +113,8 @@ class Prober:
         return self._secret in frame
 
     def _heartbeat(self, direction: Direction, tag: Tag, size: int, now_s: float) -> _Heartbeat:
+        while self._heartbeats and now_s - self._heartbeats[oldest := next(iter(self._heartbeats))].sent_s > HISTORY_S:
+            del self._heartbeats[oldest]
         nonce = self._secret + next(self._serials).to_bytes(_NONCE_BYTES)
         frame = frames.tagged((frames.heartbeat_header(direction) + nonce).ljust(size, b"\0"), tag)
         self._heartbeats[nonce] = _Heartbeat(direction, frame, now_s)

@@ -32,8 +32,7 @@ AUDIT_RULE_S = 0.0004
 # this long before traffic is sent onto it, unless traffic is being lost already.
 CACHE_S = 0.1
 
-# How long another switch of the fabric is waited for: to begin its update, and to finish laying its ground.
-PEER_START_S = 0.02
+# The longest that another switch of the fabric is waited for while it lays its ground.
 PEER_GROUND_S = 1.0
 PEER_POLL_S = 0.001
 
@@ -52,7 +51,7 @@ class Reconciler:
         self._name, self._switch, self._meters = name, switch, meters
         self.installed = installed
         self._by_key = {rule.key: rule for rule in installed}
-        self._desired = self._examined = _NOTHING
+        self._desired = _NOTHING
         self._ports: Collection[int] = ()
         self._probe_keys: set[tuple[int, Match]] = set()
         self._changed = asyncio.Event()
@@ -62,7 +61,7 @@ class Reconciler:
         self.rules_sent = 0
         self.peers: Sequence[Reconciler] = (self,)
         """Those of its fabric, itself among them."""
-        self._urgent = self._cramped = self._ground_refused = self.refused_a_class = False
+        self._urgent = self._may_lay_ground = self._cramped = self._ground_refused = self.refused_a_class = False
         self._ground_s = -inf
         self._foreign = sum(not rule.ours for rule in installed)
         self.on_refusal: Callable[[], None] = lambda: None
@@ -97,6 +96,9 @@ class Reconciler:
             self._probe_keys = {
                 rule.key for rule in steering if rule.purpose == Purpose.PROBE and rule.priority == Priority.PROBE
             }
+            if len(self.peers) > 1:
+                held = (self._by_key.get(rule.key) for rule in steering if rule.carries_on and not rule.optional)
+                self._may_lay_ground = not all(rule and rule.actions for rule in held)
         self._urgent = urgent or (self._urgent and not self.settled)
         self._desired, self._ports = _Table(steering, passing), ports
         self._changed.set()
@@ -182,7 +184,7 @@ class Reconciler:
             held, wanted = self._applied.passing, desired.passing
         else:
             held, wanted = self.installed, chain(*desired)
-        steps, self._examined = difference(held, wanted, self._ports), desired
+        steps, self._may_lay_ground = difference(held, wanted, self._ports), False
         if steps:
             self._applied = None
         if steps.lays_ground:
@@ -232,9 +234,9 @@ class Reconciler:
     def _holds_up(self, now_s: float, began_s: float, *, urgent: bool) -> bool:
         if self._switch.closed.done():
             return False
-        if self._examined is not self._desired and now_s - began_s < PEER_START_S:
-            return True
-        return now_s - began_s < PEER_GROUND_S if self._ground_s == inf else now_s < self._ground_s and not urgent
+        if self._may_lay_ground or self._ground_s == inf:
+            return now_s - began_s < PEER_GROUND_S
+        return now_s < self._ground_s and not urgent
 
     async def _write(self, rules: list[Rule]) -> None:
         if not rules:

@@ -25,7 +25,6 @@ from chains.strategy import Entering, Strategy
 from chains.weighing import Count
 from orchestrator import frames
 from orchestrator.attachment import Attachment
-from orchestrator.cable import Cable
 from orchestrator.lineup import Lineup
 from orchestrator.member import Member
 from orchestrator.ports import Ports
@@ -76,7 +75,7 @@ class Sensor:
     def watch(self, lineup: Lineup, attachments: Mapping[str, Attachment], candidates: Sequence[Member] = ()) -> None:
         """`candidates` are probed and get no traffic. One may be on the same ports as a member that serves."""
         self._lineup, self._attachments, self._candidates = lineup, attachments, candidates
-        self._probed, self._watched = [*lineup.probed, *candidates], []
+        self._probed, self._watched, self._heard_from = [*lineup.probed, *candidates], [], dict[Probed, None]()
         self._exits: dict[Port, list[tuple[Probed, Direction]]] = {}
         for each, way in product(self._probed, Direction):
             self._exits.setdefault(each.span.exit(way), []).append((each, way))
@@ -128,20 +127,20 @@ class Sensor:
 
     async def run(self, on_tick: Callable[[], None]) -> None:
         round_s = measured_s = -inf
-        heard: dict[str, float] = {}
         try:
             while True:
                 asked_s = self._loop.time()
                 answers = await self._ports.poll()
-                now_s, heard = min(answers.values(), default=asked_s), heard | answers
+                now_s = min(answers.values(), default=asked_s)
                 tick_s = QUICK_TICK_S if self._hurried(now_s) else SLOW_TICK_S
                 due = not self._lineup.cables or now_s - measured_s >= tick_s - LINK_TICK_S / 2
+                # Between two of the members' ticks, only the links are tried.
+                probed = self._probed if due else self._lineup.cables.values()
+                watched = self._catching(each for each in probed if each.has_news)
                 if due:
-                    self._watched, measured_s, heard = self._answering(self._probed, heard), now_s, {}
+                    self._watched, measured_s = watched, now_s
                     self._measure(now_s)
-                # Only the links, between two of the members' ticks.
-                cables = self._answering(self._lineup.cables.values(), answers)
-                watched = [*cables, *(each for each in self._watched if due and not isinstance(each, Cable))]
+                self._heard_from |= dict.fromkeys(watched)
                 for each in watched:
                     each.feel_pulse(now_s)
                 if due and now_s - round_s >= ROUND_S - QUICK_TICK_S / 2:
@@ -172,11 +171,9 @@ class Sensor:
                     other.strayed(f"{port}, a port of {exits[0][0].span.name}" if exits else str(port or located))
         return states != [each.admission.state for each, _ in exits]
 
-    def _answering(self, probed: Iterable[Probed], answers: Collection[str]) -> list[Probed]:
+    def _catching(self, probed: Iterable[Probed]) -> list[Probed]:
         """Until the rules that catch probes are known to be there, a probe could leave the chain."""
-        ready = {
-            name for name in answers if name in self._attachments and self._attachments[name].reconciler.catches_probes
-        }
+        ready = {name for name, each in self._attachments.items() if each.reconciler.catches_probes and not each.away}
         return [each for each in probed if each.span.outside.switch in ready and each.span.inside.switch in ready]
 
     def _hurried(self, now_s: float) -> bool:
@@ -188,10 +185,11 @@ class Sensor:
         )
 
     def _next_round(self) -> None:
-        for each in self._watched:
+        for each in self._catching(self._heard_from):
             each.next_round(self._loop.time())
-        for each in self._probed if len(self._watched) < len(self._probed) else ():
+        for each in (each for each in self._probed if each not in self._heard_from):
             each.check_ports()
+        self._heard_from = {}
         for name in self._stacked_tag_misses:
             if self._ports.present(name) and self._attachments[name].reconciler.catches_probes:
                 self._stacked_tag_misses[name] += 1
@@ -201,7 +199,7 @@ class Sensor:
     def _beat(self, probed: Sequence[Probed] | None = None) -> None:
         """All of these, or else only those that are pressed."""
         now_s, pressure = self._loop.time(), False
-        for each in self._answering(self._watched, self._attachments) if probed is None else probed:
+        for each in self._catching(self._watched) if probed is None else probed:
             for way in Direction:
                 pressed = each.pressed(way, now_s)
                 pressure |= pressed

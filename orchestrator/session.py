@@ -41,7 +41,7 @@ class Session:
         self.attachments = own = {name: attachments[name] for name in topology.switches if name in attachments}
         self.ports = Ports(topology.ports, {name: each.switch for name, each in own.items()})
         self.lineup, adopted = adopt_lineup(topology, own, self.ports, memory, self._loop.time())
-        self.strategy, self.routes = Strategy(topology, {}), Routes(self._loop.time())
+        self.strategy, self.routes = Strategy(topology, {}), Routes(self.ports, self._loop.time())
         self.tables = Tables(own, self.ports, memory.blocks)
         self.sensor = Sensor(self.ports, self.strategy, takes_vlans=any(each.takes_vlans for each in adopted.values()))
         self.changeovers = Changeovers(self.ports, self.tables, self._apply, adopted)
@@ -73,7 +73,7 @@ class Session:
         succession = Succession(self.lineup, topology, self.ports, self._memory, self.is_open)
         if succession.candidates:
             self._follow(self.lineup, list(succession.candidates.values()))
-            self._ports_changed()
+            self._check_ports()
         return succession
 
     def end_trial(self) -> None:
@@ -92,7 +92,7 @@ class Session:
         for each in self.lineup.probed:
             each.check_ports()
         self.replan(force=True)
-        self.tables.linger(before, reassigned)
+        self.tables.linger(before if lineup.legible else {}, reassigned)
         if self.lineup is not lineup:
             self.tables.cut_tunnels()
         self.tables.install()
@@ -268,7 +268,12 @@ class Session:
             self._tick()
 
     def _ports_changed(self) -> None:
+        before = self.ports.by_number, self.ports.owned, self.ports.findings
         self.ports.refresh()
+        if before != (self.ports.by_number, self.ports.owned, self.ports.findings):
+            self._check_ports()
+
+    def _check_ports(self) -> None:
         for each in (*self.lineup.probed, *self._candidates):
             each.check_ports()
         self._tick(force=True)

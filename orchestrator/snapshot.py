@@ -262,7 +262,10 @@ def _classes(chain: Chain, session: Session) -> Iterator[ClassStatus]:
                 shed_pps=round(max(0.0, each.steady_pps - limit_pps)) if limit_pps else 0,
                 protocol=each.signature.headers.protocol,
             )
-    if plan.hold_fragments:
-        holders = session.lineup.reassemblers(chain)
+    holders = session.lineup.reassemblers(chain)
+    if chain.by_port and holders and not session.fits[chain.name].fixed:
+        cause = f"{', '.join(holders)} may hold some back, so they are dropped there for a minute after a reorder"
+        yield ClassStatus("fragments", plan.order, cause)
+    elif plan.hold_fragments:
         cause = f"{', '.join(holders)} may reassemble them under one label"
         yield ClassStatus("fragments", chain.functions, cause if holders else "an IDS needs them all on one VLAN id")

@@ -94,8 +94,12 @@ class Tables:
         self._lingering = {}
         self._unsettled_s = inf
 
-    def cut_tunnels(self) -> None:
-        self._idle_tunnels = {name: [] for name in self._attachments}
+    def cut_tunnels(self) -> bool:
+        """Remove those that no plan uses, and tell whether there were any."""
+        idle, self._idle_tunnels = self._idle_tunnels, {name: [] for name in self._attachments}
+        if cut := any(idle.values()):
+            self.install()
+        return cut
 
     def quarantine(self, ports: Iterable[Port]) -> None:
         """Drop the fragments that come out of these ports, until any that went in before now have been given up."""
@@ -110,7 +114,8 @@ class Tables:
         """Blocks come and go without the steering being compiled again."""
         for name, each in self._attachments.items():
             blocks = bind(block_rules(self._topology, name, self._blocks, time.time()), self._ports.numbers[name])
-            passing = [*blocks, *self._quarantine[name], *self._lingering.get(name, ()), *self._idle_tunnels[name]]
+            idle = (rule for rule in self._idle_tunnels[name] if rule in each.reconciler.installed)
+            passing = [*blocks, *self._quarantine[name], *self._lingering.get(name, ()), *idle]
             each.reconciler.want(self._steering[name], passing, self._ports.owned[name], urgent=urgent)
 
     def tidy(self, now_s: float) -> None:
@@ -124,7 +129,6 @@ class Tables:
             self._unsettled_s = min(self._unsettled_s, now_s) if in_step and not self.lingers else now_s
             if now_s - self._unsettled_s >= RETIRE_S:
                 self.cut_tunnels()
-                changed = True
         if changed:
             self.install()
 

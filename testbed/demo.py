@@ -17,7 +17,7 @@ RATES_PPS = {"http": 48_000, "syn": 12_000, "ids": 40_000, "reflection": 12_000}
 
 _MIXED_PPS = 120_000
 _SEED = 1
-_CALM_S, _FLOOD_S, _GAP_S = 2.0, 3.5, 1.0
+_CALM_S, _FLOOD_S, _GAP_S = 1.5, 2.5, 0.5
 
 
 def run_demo(plot: Path) -> None:

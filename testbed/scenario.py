@@ -33,6 +33,7 @@ class Recording:
     samples: list[tuple[float, Json]] = field(default_factory=list)
     """The chain as the API showed it, by time since the start."""
     sent: list[int] = field(default_factory=list)
+    stopped_early: bool = False
 
     @property
     def spans(self) -> list[tuple[Phase, float, float]]:
@@ -51,11 +52,11 @@ class Recording:
 def play(
     lab: Lab,
     phases: Sequence[Phase],
-    on_sample: Callable[[Recording], None] | None = None,
+    on_sample: Callable[[Recording], object] | None = None,
     on_phase: Callable[[Phase], None] = lambda phase: None,
     users_rps: float = USERS_RPS,
 ) -> Recording:
-    """With `on_sample`, the daemon is asked for its state as the phases go by."""
+    """With `on_sample`, the daemon is asked for its state as the phases go by. A true answer ends the play."""
     recording = Recording(phases, time.monotonic() + LEAD_S)
     bursts = [
         Burst(list(phase.frames), phase.rate_pps, recording.start_s + start_s, phase.duration_s)
@@ -73,7 +74,9 @@ def play(
             elif on_sample and now_s > 0:
                 recording.samples.append((now_s, lab.daemon.chain()))
                 recording.requests = users.requests
-                on_sample(recording)
+                if on_sample(recording):
+                    recording.stopped_early = True
+                    return recording
             lab.count_alerts()
             time.sleep(max(0.0, min(SAMPLE_S, coming[0][1] - now_s if coming else SAMPLE_S)))
         users.wait()

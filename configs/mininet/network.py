@@ -22,8 +22,11 @@ def build():
     s1, s2 = net.addSwitch("s1"), net.addSwitch("s2")
     client, server = net.addHost("client", ip="198.18.0.1/24"), net.addHost("server", ip="198.18.0.2/24")
     ddos, firewall = net.addHost("ddos", ip=None), net.addHost("fw", ip=None)
-    for ends in ((s1, client), (s1, ddos), (s1, ddos), (s2, server), (s2, firewall), (s2, firewall), (s1, s2)):
-        net.addLink(*ends)
+    for near, host, member in ((s1, client, ddos), (s2, server, firewall)):
+        net.addLink(near, host)
+        for side in ("outside", "inside"):
+            net.addLink(near, member, intfName2=side)
+    net.addLink(s1, s2)
     net.start()
 
     for each in (s1, s2):
@@ -31,7 +34,7 @@ def build():
     for host in (client, server):  # A userspace switch does not finish checksums or cut segments.
         host.cmd("ethtool", "-K", host.defaultIntf(), "tx off tso off gso off")
     for member in (ddos, firewall):
-        member.cmd("sh", MEMBERS / "bridge.sh", *member.intfNames())
+        member.cmd("sh", MEMBERS / "bridge.sh", "outside", "inside")
     ddos.cmd("nft", "-f", MEMBERS / "ddos.nft")
     firewall.cmd("sysctl", "-p", MEMBERS / "iptables-sysctl.conf")
     for restore in ("iptables-restore", "ip6tables-restore"):

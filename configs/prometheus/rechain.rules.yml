@@ -24,6 +24,13 @@ groups:
         annotations:
           summary: "{{ $labels.member }} of {{ $labels.function }} is not admitted. See: rechain instances"
 
+      - alert: RechainLinkDown
+        expr: rechain_link_up == 0
+        for: 15s
+        labels: {severity: warning}
+        annotations:
+          summary: "The link {{ $labels.link }} is not verified, and carries nothing. See: rechain links"
+
       - alert: RechainMemberOverloaded
         expr: avg_over_time(rechain_member_overloaded[30s]) > 0.5
         for: 30s

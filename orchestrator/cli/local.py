@@ -1,5 +1,6 @@
 """The commands that set rechain up, run it, or work from files alone."""
 
+import gc
 import sys
 from dataclasses import asdict
 from pathlib import Path
@@ -19,6 +20,7 @@ ConfigPath = Annotated[Path, typer.Argument(metavar="CONFIG", help="The YAML con
 @commands.command()
 def run(config: ConfigPath) -> None:
     """Run the daemon in the foreground."""
+    gc.disable()  # What is loaded lives for good, and looking through it takes a fifth of the start.
     from orchestrator.config import load_config
 
     loaded = load_config(config)

@@ -142,7 +142,7 @@ class Connection(asyncio.Protocol, ProtocolDesc):  # type: ignore[misc]
             offset += length
             if self._loop.time() > until_s and len(buffer) > offset:
                 self._resting = True
-                self._loop.call_later(TURN_S, self._work)
+                self._loop.call_later(self._loop.time() - until_s + TURN_S, self._work)
                 break
         del buffer[:offset]
         if self._resting != rested and not self.closed.done():

@@ -38,7 +38,7 @@ def run(arena: Arena) -> Result:
             assert lab.daemon.process
             daemon = psutil.Process(lab.daemon.process.pid)
             daemon.cpu_percent()
-            player([Phase("calm", 10)])
+            player([Phase("calm", 4 if arena.quick else 10)])
             arena.record(cpu, "rechain, calm", daemon.cpu_percent())
             arena.record(memory, "rechain, calm", daemon.memory_info().rss / 1e6)
 
@@ -48,7 +48,7 @@ def run(arena: Arena) -> Result:
             lab.switch.sample(DENSE_SAMPLING)
             frames = mixed((FLOODS[name].frames(seed) for name in ("reflection", "http", "ids")), seed)
             before, _ = lab.daemon.metric(SAMPLES), daemon.cpu_percent()
-            recording = player([Phase("attack", 5, frames, FLOOD_PPS)])
+            recording = player([Phase("attack", 2 if arena.quick else 5, frames, FLOOD_PPS)])
             arena.record(samples, RECHAIN, (lab.daemon.metric(SAMPLES) - before) / recording.duration_s)
             arena.record(cpu, "rechain, sampling densely", daemon.cpu_percent())
             arena.record(memory, "rechain, sampling densely", daemon.memory_info().rss / 1e6)

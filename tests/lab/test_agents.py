@@ -9,6 +9,7 @@ from testbed.lab.network import Capacities
 from testbed.scenario import Phase, play
 from testbed.traffic.floods import FLOODS, datagrams, mixed
 from testbed.waiting import wait_for
+from tests.lab.floods import flood_until, shed
 from tests.lab.taps import MARK, Tap, attacks, benign, flush, repeating, reply
 
 EVE = "%YAML 1.1\n---\noutputs:\n  - eve-log: {enabled: yes, filename: eve.json, types: [alert, flow, stats]}\n"
@@ -67,18 +68,20 @@ def test_each_source_shows_which_rules_fire_on_what_also_after_a_restart(lab):
     assert agents.processes["fw1"].wait(10) == 0
 
 
+@pytest.mark.alone
 def test_without_sflow_reports_give_floods_their_classes_and_meters(lab):
     config = lab.config()
     del config["sflow"]
     lab.limit(Capacities(12_000, 12_000, 0.1))
     start(lab, config).start("ddos1", "ids1")
     floods = mixed((FLOODS[name].frames(3) for name in ("ids", "reflection")), 3)
-    recording = play(lab, [Phase("two", 7, floods, 60_000)], lambda _: None)
-    _, chain = min(recording.samples, key=lambda sample: abs(sample[0] - 6.5))
-    assert {each["order"][0] for each in chain["classes"] if each["limit_pps"]} == {"ddos", "ids"}
-    assert recording.served(5.5, 7) >= 0.9
+    chain = flood_until(
+        lab, floods, 60_000, lambda chain: {each["order"][0] for each in shed(chain)} == {"ddos", "ids"}, before=()
+    )
+    assert chain["signatures"] == "on: from agents' reports, since there is no sFlow"
 
 
+@pytest.mark.alone
 def test_a_lying_agent_gets_no_traffic_shed_that_passes(lab):
     config = lab.config()
     del config["sflow"]

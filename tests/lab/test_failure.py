@@ -3,6 +3,8 @@
 import signal
 import time
 
+import pytest
+
 from testbed.lab.network import Capacities
 from testbed.traffic.floods import FLOODS
 from testbed.traffic.load import LEAD_S, Sending
@@ -58,6 +60,7 @@ def test_with_bypass_a_firewall_that_stops_filtering_or_loses_its_link_is_left_o
     assert len(attacks_through(lab)) == 2
 
 
+@pytest.mark.alone
 def test_no_flood_makes_a_function_with_bypass_look_dead(lab):
     start_with_bypass(lab, "ids", shed=False, functions=["ids"])
     lab.limit(Capacities(ids_cores=0.05))

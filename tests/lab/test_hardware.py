@@ -3,11 +3,14 @@
 from itertools import permutations
 from random import Random
 
+import pytest
+
 from testbed.lab.channel import FEATURES, Channel
 from testbed.lab.network import Capacities
 from testbed.scenario import Phase, play
 from testbed.traffic.floods import FLOODS, mixed
 from testbed.waiting import wait_for
+from tests.lab.floods import flood_until
 from tests.lab.taps import ATTACK, MARK, Tap, attacks, benign, flush, fragments, repeating
 from tests.lab.test_steering import every_sort_of_frame
 
@@ -75,6 +78,7 @@ def test_a_switch_with_no_tags_is_told_to_steer_by_port_and_then_no_packet_skips
     assert lab.daemon.request("PUT", "/api/v1/chains/web/order", json={"order": ORDERS[1]}).status_code == 409
 
 
+@pytest.mark.alone
 def test_steering_by_port_crosses_links_adapts_and_lets_no_held_fragment_skip(ring):
     lab = ring
     lab.daemon.start(by_port(lab))
@@ -82,8 +86,7 @@ def test_steering_by_port_crosses_links_adapts_and_lets_no_held_fragment_skip(ri
     reorders_under_attack(lab, 10)
     lab.daemon.unpin()
     lab.limit(Capacities(ddos_pps=10_000))
-    play(lab, [Phase("http", 1.5, FLOODS["http"].frames(1), 30_000)])
-    assert lab.daemon.chain()["order"][0] == "firewall"
+    flood_until(lab, FLOODS["http"].frames(1), 30_000, lambda chain: chain["order"][0] == "firewall", before=())
 
     lab.daemon.pin(["firewall", "ids", "ddos"])
     lab.firewall.run(*CONNTRACK)
@@ -96,6 +99,7 @@ def test_steering_by_port_crosses_links_adapts_and_lets_no_held_fragment_skip(ri
     assert server.frames(MARK) == []
 
 
+@pytest.mark.alone
 def test_with_tags_and_little_else_classes_fit_the_table_and_a_full_one_keeps_the_plan(lab):
     Channel(lab.switch, "s1", without=("masks", "extensions", "meters"))
     config = lab.config()
@@ -108,15 +112,11 @@ def test_with_tags_and_little_else_classes_fit_the_table_and_a_full_one_keeps_th
     assert "so it stands by" in lab.daemon.instance("fw2")["cause"]
     assert lab.daemon.chain()["shedding"] == "off: switch s1 has no meters that count packets"
     calm = lab.daemon.call("GET", "/api/v1/switches/s1")["rules"]
-    server, full = Tap(lab.server), Phase("full", 2, FLOODS["syn"].frames(6), 24_000)
-    recording = play(
-        lab,
-        [Phase("three", 2.5, THREE, 24_000), full],
-        lambda _: None,
-        lambda phase: phase is full and limit_table(lab, calm + 2),
-    )
-    counts = [len(chain["classes"]) for at_s, chain in recording.samples if at_s < 2.5]
-    assert 0 < max(counts) <= (80 - calm) // 2
+    server = Tap(lab.server)
+    chain = flood_until(lab, THREE, 24_000, lambda chain: len(chain["classes"]) >= 3, served=0.8)
+    assert len(chain["classes"]) <= (80 - calm) // 2
+    limit_table(lab, calm + 2)
+    play(lab, [Phase("another", 1.5, FLOODS["http"].frames(6), 24_000)])
     assert [frame for frame in server.frames() if frame[26:28] == b"\xc6\x13" and frame[23] == 17] == []
     assert lab.daemon.pin(ORDERS[2])["ready"]
     flush(Tap(lab.client), server)

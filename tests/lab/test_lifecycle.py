@@ -28,6 +28,7 @@ def leftovers(name):
     return [*places, *inside, *LABS.glob(name)]
 
 
+@pytest.mark.alone
 def test_the_demo_runs_from_a_wheel_outside_the_checkout(tmp_path):
     pip = [sys.executable, "-m", "pip", "--quiet"]
     subprocess.run([*pip, "wheel", "--no-deps", "--no-build-isolation", "-w", tmp_path, CONFIGS.parent], check=True)
@@ -43,6 +44,7 @@ def test_the_demo_runs_from_a_wheel_outside_the_checkout(tmp_path):
     assert (tmp_path / "rechain-demo.png").read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.alone
 def test_a_standing_lab_can_be_played_with_and_goes_without_a_trace():
     try:
         up = run(*RECHAIN, "lab", "up")
@@ -69,13 +71,14 @@ def test_the_lab_is_removed_however_the_demo_ends(tmp_path, how):
         stderr=subprocess.PIPE,
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as demo:
-        assert any(b"HTTP flood" in line for line in demo.stdout)
+        assert any(b"The lab is up" in line for line in demo.stdout)
         assert leftovers(f"{demo.pid}.0")
         demo.send_signal(how)
         assert b"Traceback" not in demo.communicate()[1]
     wait_for(lambda: not leftovers(f"{demo.pid}.0"), "the lab to be removed")
 
 
+@pytest.mark.alone
 def test_a_benchmark_prints_one_object_and_draws_a_plot(tmp_path):
     done = run(*RECHAIN, "bench", "controller", "--quick", "--json", cwd=tmp_path)
     result = json.loads(done.stdout)

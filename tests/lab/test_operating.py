@@ -24,6 +24,7 @@ def said(lab, *words):
     return done.stdout
 
 
+@pytest.mark.alone
 def test_a_chain_that_observes_explains_and_changes_no_rule_and_why_tells_the_gain_once_it_adapts(lab):
     config = lab.config()
     config["chains"]["web"]["mode"] = "observe"
@@ -101,6 +102,7 @@ def series(lab):
     }
 
 
+@pytest.mark.alone
 def test_under_attack_every_query_of_every_dashboard_has_data_and_no_series_is_the_attackers(lab):
     config = lab.config()
     agents = Agents(lab, config)

@@ -4,10 +4,12 @@ import json
 import signal
 from copy import deepcopy
 
+import pytest
+
 from testbed.lab.network import Capacities
-from testbed.scenario import Phase, play
 from testbed.traffic.floods import FLOODS
 from testbed.waiting import wait_for
+from tests.lab.floods import flood_until
 from tests.lab.taps import MARK, Tap, benign, connections, flush, numbered_traffic
 
 
@@ -125,6 +127,7 @@ def test_what_is_only_renamed_keeps_its_labels_block_and_drain_and_the_last_heal
         assert "no instance of ids could serve" in reload(lab, json.loads(text.replace('"s1:6"', '"s1:66"'))).text
 
 
+@pytest.mark.alone
 def test_a_reload_in_the_middle_of_an_attack_keeps_its_classes(lab):
     config, later = lab.config(), lab.config()
     lab.add_instance(later, "ddos", "ddos2")
@@ -132,8 +135,14 @@ def test_a_reload_in_the_middle_of_an_attack_keeps_its_classes(lab):
     lab.daemon.start(config)
     lab.daemon.wait_ready()
     lab.daemon.wait_sampling()
-    phases = [Phase("calm", 1), *(Phase(title, 1.5, FLOODS["http"].frames(1), 60_000) for title in ("before", "after"))]
-    recording = play(lab, phases, lambda _: None, lambda phase: phase.title == "after" and reload(lab, later))
-    assert all(chain["classes"] for at_s, chain in recording.samples if at_s > 2.4)
-    assert len(lab.daemon.chain()["members"]) == 4
-    assert recording.served(2.5, 4) >= 0.9
+    after = []
+
+    def reloaded(chain):
+        if after:
+            after.append(chain)
+        elif chain["classes"]:
+            after.append(reload(lab, later).is_success and lab.daemon.chain())
+        return after and len(chain["members"]) == 4
+
+    flood_until(lab, FLOODS["http"].frames(1), 60_000, reloaded)
+    assert all(chain["classes"] for chain in after)

@@ -4,6 +4,7 @@ import json
 import subprocess
 from contextlib import contextmanager
 
+import pytest
 import yaml
 
 from testbed import CONFIGS, RECHAIN
@@ -38,6 +39,7 @@ def state(machine, *names):
     return [(links[name]["mtu"], links[name]["address"], machine.run("ethtool", "-k", name)) for name in names]
 
 
+@pytest.mark.alone
 def test_named_interfaces_serve_as_ports_and_are_put_back_and_one_in_use_is_refused(lab):
     machine, box = Host(lab.ledger, "machine"), Host(lab.ledger, "box")
     machine.create()
@@ -57,7 +59,8 @@ def test_named_interfaces_serve_as_ports_and_are_put_back_and_one_in_use_is_refu
     assert state(machine, "nic0", "nic1", "nic2", "nic3") == before
 
 
-def test_an_external_testbed_is_driven_over_mutual_tls_and_can_be_benchmarked():
+@pytest.mark.alone
+def test_an_external_testbed_is_driven_over_mutual_tls():
     with temporary_lab(Layout.shipped("paper.yaml")) as theirs:
         machine, config = theirs.switch, theirs.config()
         for number, name in ((1, "to-client"), (2, "to-server")):
