@@ -7,6 +7,7 @@ from typing import NamedTuple
 from chains.labels import Labels
 from chains.model import Chain, Function, Order, Port, Topology
 from chains.orders import objection
+from chains.plan import ClassPlan
 from chains.pools import SHARES, Holders, address_bits
 from chains.rules import VLAN_PRESENT, Action, Masked, Priority, Purpose, Rule, Verb, owner_id
 
@@ -31,23 +32,25 @@ class Adopted:
     bypassed: frozenset[str]
     holds_fragments: bool
     takes_vlans: bool
+    classes: Sequence[tuple[ClassPlan, int | None]] = ()
 
 
 def gather(
     topology: Topology, tables: Mapping[str, Iterable[Rule]], by_number: Mapping[Port, Port]
 ) -> dict[int, list[Found]]:
-    """The rules that steer when there are no classes, by owner. `by_number` gives the config's name for a port."""
+    """The rules that say what was decided, by owner. `by_number` gives the config's name for a port."""
 
     def named(switch: str, number: object) -> Port | None:
         return by_number.get(Port(switch, number)) if isinstance(number, int) else None
 
-    ours = [(name, rule) for name, rules in tables.items() for rule in rules if rule.ours and not rule.optional]
+    ours = [(name, rule) for name, rules in tables.items() for rule in rules if rule.ours]
     tunnels = {
         (named(name, rule.in_port), rule.state[1:]): rule for name, rule in ours if rule.purpose == Purpose.TRANSIT
     }
     found: dict[int, list[Found]] = {}
     for name, rule in ours:
-        if rule.purpose in (Purpose.ENTRY, Purpose.HOP, Purpose.PORT_HOP) and rule.priority <= Priority.HOP + 1:
+        plain = rule.purpose in (Purpose.ENTRY, Purpose.HOP, Purpose.PORT_HOP) and rule.priority <= Priority.HOP + 1
+        if plain or rule.purpose in (Purpose.CLASS, Purpose.SURVIVOR):
             last, target = rule, named(name, rule.output)
             for _ in topology.switches:
                 if target and (far := topology.far_ends.get(target)):

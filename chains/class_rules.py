@@ -34,7 +34,12 @@ def class_entry_rules(lane: Lane, claim: Pattern, priority: int, *, fragments: b
             for order, part in _parts(each):
                 if pattern := hdr.intersection(claim, part):
                     yield from lane.entry_rules(
-                        floor + STEP * rank, pattern, fragment=fragment, order=order, signature=each.signature
+                        floor + STEP * rank,
+                        pattern,
+                        fragment=fragment,
+                        order=order,
+                        signature=each.signature,
+                        spared=each.spared,
                     )
         for prefix in lane.topology.allowlist if group else ():
             exempt = {**hdr.pattern(Headers(src=prefix), prefix.version), **(hdr.FRAGMENT if fragment else {})}

@@ -45,7 +45,7 @@ def probed_port_rules(port: Port, mark: int = 0) -> Iterator[Rule]:
 
 def lost_probe_rules() -> list[Rule]:
     """Catch probes on ports that the config does not name, which tells where a cable really leads."""
-    return [rule(Purpose.PROBE, Priority.LOST_PROBE, {"eth_src": mac}, _TO_CONTROLLER) for mac in PROBE_MACS]
+    return [rule(Purpose.PROBE, Priority.LOST_PROBE, {"eth_src": mac}, _TO_CONTROLLER, slot=1) for mac in PROBE_MACS]
 
 
 def _stacked_tag_test_rules() -> Iterator[Rule]:

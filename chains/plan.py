@@ -46,6 +46,8 @@ class ClassPlan:
     route: Route
     split_by: str | None = None
     """The field whose low bits pick the bucket, where the route has several orders."""
+    spared: bool = False
+    """Users share its headers. Its rules say so, for a later daemon to know."""
 
 
 @dataclass(frozen=True)

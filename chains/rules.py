@@ -109,6 +109,7 @@ class Rule(NamedTuple):
     """From the top: 16 bits that mark the rule as ours, 8 of purpose, 4 of slot and 36 of owner.
 
     A hop rule gives its function's slot. An entry rule's slot is 1 if it holds fragments to the configured order.
+    A probe rule's slot is 1 if it catches on any port.
     A block's owner is the second since the epoch at which the switch is to remove it, or 0 if it is not.
     """
 

@@ -69,8 +69,8 @@ class Budget:
     def after(self, seen: Observation, now_s: float, *, strained: bool) -> "Budget":
         """One step of feedback, while a meter is holding traffic to this budget."""
         if not seen.overloaded and not strained:
-            growth = RECOVERY_PER_S if self.fill < FILL and not self.was_cut else PROBING_PER_S
-            fill = self.fill + growth * min(now_s - self.time_s, CUT_EVERY_S)
+            growth = PROBING_PER_S if self.was_cut else RECOVERY_PER_S
+            fill = min(FILL, self.fill + growth * min(now_s - self.time_s, CUT_EVERY_S))
             return replace(self, fill=fill, time_s=now_s, delay_s=seen.delay_s)
         if now_s - self.cut_s < CUT_EVERY_S:
             return replace(self, time_s=now_s)

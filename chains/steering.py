@@ -19,6 +19,9 @@ from chains.rules import VLAN_PRESENT, Action, Actions, Pattern, Priority, Purpo
 from chains.signature import Signature
 from chains.transit import Delivery
 
+SPARED = 2
+"""In the slot of a class's entry rule."""
+
 State = tuple[str, frozenset[str]]
 """The function that a packet comes back from, and those that it still owes."""
 
@@ -58,8 +61,9 @@ class Lane:
         fragment: bool = False,
         order: Order | None = None,
         signature: Signature | None = None,
+        spared: bool = False,
     ) -> list[Rule]:
-        """Take frames in from the edge, owing every function. `order` and `signature` are a class's."""
+        """Take frames in from the edge, owing every function. The last three are a class's."""
         blocked = any(self.plan.pools[name].service is Service.BLOCK for name in self.chain.functions)
         if blocked or self.chain_plan.gate is not Gate.OPEN:
             return [rule(Purpose.CLOSED, priority, pattern)]
@@ -71,7 +75,14 @@ class Lane:
         purpose = Purpose.CLASS if signature else Purpose.ENTRY
         owner = class_owner(self.chain.name, signature) if signature else owner_id(self.chain.name)
         return [
-            rule(purpose, rank, match, actions and first + self._entering(actions), owner=owner, slot=held)
+            rule(
+                purpose,
+                rank,
+                match,
+                actions and first + self._entering(actions),
+                owner=owner,
+                slot=held + SPARED * spared,
+            )
             for rank, match, actions in self._onward(priority, pattern, self.chain.functions, ranking)
         ]
 

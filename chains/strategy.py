@@ -32,6 +32,9 @@ UNKNOWN_HEADROOM = 1.25
 # While others are overloaded, a function that is not is asked for this much more each second, up to that headroom.
 HOPE_PER_S = 0.1
 
+# Meters that were adopted stay as they are until samples and counters have had time to arrive.
+RESUME_S = 2.0
+
 _NO_CARRIAGE = Carriage()
 
 Portions = Callable[[Chain], Mapping[tuple[str, Direction], float]]
@@ -52,7 +55,7 @@ class Strategy:
         self.books: dict[str, ClassBook] = {}
         self.held_fragments: Collection[str] = ()
         """The chains whose fragments keep to the configured order."""
-        self._split_s = -inf
+        self._split_s = self._resumed_s = -inf
         self._shedder = Shedder()
         self._observations: Mapping[str, Observation] = {}
         self._allowlist = topology.allowlist
@@ -74,6 +77,12 @@ class Strategy:
     def class_plans(self, name: str) -> tuple[ClassPlan, ...]:
         classes = self.books[name].classes if self._seeking(name) and not self._governors[name].observing else ()
         return tuple(each.plan for each in classes if each.route)
+
+    def resume(self, name: str, classes: Sequence[tuple[ClassPlan, float | None]], now_s: float) -> None:
+        """Carry on with the classes and limits that the switches hold."""
+        if classes and self._seeking(name):
+            self.books[name].keep(Class.resumed(*each, now_s) for each in classes[: self.books[name].chain.max_classes])
+            self._resumed_s = now_s
 
     def make_room(self, chains: Collection[str], rules: int) -> bool:
         """Give up classes of these chains, and tell whether they had any."""
@@ -127,7 +136,8 @@ class Strategy:
             self._route(costs, now_s)
             for book in self.books.values():
                 book.keep_within_rule_budget()
-            self._shed(costs, now_s)
+            if now_s - self._resumed_s >= RESUME_S:
+                self._shed(costs, now_s)
             for name, book in self.books.items():
                 self._record(book, before[name], costs, now_s)
         for name, book in self.books.items():

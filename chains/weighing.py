@@ -85,6 +85,19 @@ class Class:
     """The counters have shown its function passing some of it."""
     counts: tuple[Count, ...] = ()
 
+    @classmethod
+    def resumed(cls, plan: ClassPlan, limit_pps: float | None, now_s: float) -> "Class":
+        """As an earlier daemon left it."""
+        drops = {order[0]: buckets / BUCKETS for order, buckets in plan.route}
+        return cls(
+            *(plan.signature, now_s, now_s, plan.spared),
+            drops=drops,
+            route=plan.route,
+            split_by=plan.split_by,
+            limit_pps=limit_pps,
+            over_limit_s=now_s if limit_pps else -inf,
+        )
+
     def stream(self, order: Order, crossings: Crossings = NO_CROSSINGS) -> Stream:
         total = max(1.0, sum(self.drops.values()))  # Each share is measured apart, with its own error.
         drops = {name: share / total for name, share in self.drops.items()}
@@ -92,7 +105,7 @@ class Class:
 
     @property
     def plan(self) -> ClassPlan:
-        return ClassPlan(self.signature, self.route, self.split_by if len(self.route) > 1 else None)
+        return ClassPlan(self.signature, self.route, self.split_by if len(self.route) > 1 else None, self.has_users)
 
     @property
     def dropper(self) -> str | None:

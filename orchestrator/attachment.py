@@ -1,14 +1,17 @@
 """One switch's connection, with what was found out about it and the reconciler that keeps its table."""
 
 import asyncio
+from contextlib import suppress
 from dataclasses import dataclass
 from math import inf
 
 from chains.abilities import LOSSES, Ability
-from orchestrator.errors import NotConfirmed
+from orchestrator.errors import NotConfirmed, RechainError
+from orchestrator.history import History
 from orchestrator.meters import Meters
 from orchestrator.openflow.switch import Switch
 from orchestrator.reconciler import Reconciler
+from orchestrator.store import Store
 
 # Seconds for which a switch may leave every request unanswered before it is taken to be gone.
 PATIENCE_POLLS = 3
@@ -24,12 +27,17 @@ class Attachment:
     table_size: int | None
 
     @classmethod
-    async def read(cls, name: str, switch: Switch) -> "Attachment":
-        await switch.read_ports()
-        lacking, table_size = await switch.find_lacking(), await switch.read_table_size()
-        installed = await switch.read_rules()
+    async def read(cls, name: str, switch: Switch, store: Store, history: History) -> "Attachment":
+        lacking, installed = await switch.find_lacking(), await switch.read_rules()
+        # The answer takes Open vSwitch long enough to lose packets, so one that is at work is not asked again.
+        table_size = store.facts("table_size").get(f"{switch.dpid:x}")
+        if not any(rule.ours for rule in installed):
+            table_size = await switch.read_table_size()
+            with suppress(RechainError):
+                store.set_fact("table_size", f"{switch.dpid:x}", table_size)
         meters = await Meters.read(switch, installed)
-        return cls(name, switch, Reconciler(name, switch, installed, meters), meters, lacking, table_size)
+        reconciler = Reconciler(name, switch, installed, meters, history)
+        return cls(name, switch, reconciler, meters, lacking, table_size)
 
     @property
     def away(self) -> bool:

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -13,6 +12,7 @@ from chains.blocks import Block
 from chains.headers import facing
 from chains.model import Direction, Function, Headers, Topology
 from chains.signature import headers_words
+from orchestrator import clock
 from orchestrator.config.schema import MAX_BLOCKS
 from orchestrator.errors import RechainError, Refused
 from orchestrator.frames import PROBE_HOSTS
@@ -30,34 +30,45 @@ class Blocks:
     def __init__(self, topology: Topology, store: Store, history: History, on_change: Callable[[], None]) -> None:
         self.topology, self._store, self._history, self._on_change = topology, store, history, on_change
         self._loop = asyncio.get_running_loop()
-        self._blocks = {block.id: block for block in store.blocks()}
         self._timer: asyncio.TimerHandle | None = None
         self.outcomes: Counter[tuple[str, str]] = Counter()
         """Alerts of the rules to respond to, by function and by what came of them."""
+        self.load()
+
+    def load(self) -> None:
+        self._blocks: dict[str, Block] = dict(self._store.facts("blocks"))
         self._expire()
+
+    def shift(self, step_s: float) -> None:
+        """The clock has jumped. A block keeps the time that it had left."""
+        self._blocks = {each.id: replace(each, expires_s=each.expires_s + step_s) for each in self}
+        with suppress(RechainError):
+            for block in self:
+                self._store.set_fact("blocks", block.id, block)
+        self._changed()
 
     def __iter__(self) -> Iterator[Block]:
         return iter(self._blocks.values())
 
     def add(self, headers: Headers, chains: Sequence[str], lifetime_s: int, reason: str) -> Block:
         """The same headers and chains again give the block a new lifetime."""
-        block = Block(_name(headers, *sorted(chains)), headers, tuple(chains), time.time() + lifetime_s, reason)
+        block = Block(_name(headers, *sorted(chains)), headers, tuple(chains), clock.now_s() + lifetime_s, reason)
         if block.id not in self._blocks and sum(each.function is None for each in self) >= MAX_BLOCKS:
             raise Refused(f"there are {MAX_BLOCKS} blocks already; remove some, or block a wider prefix")
-        self._store.add_block(block)
+        self._store.set_fact("blocks", block.id, block)
         self._blocks[block.id] = block
         self._changed()
         return block
 
     def remove(self, name: str) -> None:
-        self._store.remove_block(name)
+        self._store.set_fact("blocks", name, None)
         self._blocks.pop(name, None)
         self._changed()
 
     def rename(self, chains: Mapping[str, str]) -> None:
         for block in [each for each in self if not chains.keys().isdisjoint(each.chains)]:
             self._blocks[block.id] = replace(block, chains=tuple(chains.get(name, name) for name in block.chains))
-            self._store.add_block(self._blocks[block.id])
+            self._store.set_fact("blocks", block.id, self._blocks[block.id])
 
     def forget_orphans(self) -> list[str]:
         """Remove the blocks that are at no chain of the config, and so would be listed and drop nothing."""
@@ -68,7 +79,7 @@ class Blocks:
                 "block", f"block {name} is removed", "the config has none of its chains", level=logging.WARNING
             )
             with suppress(RechainError):
-                self._store.remove_block(name)
+                self._store.set_fact("blocks", name, None)
         return orphans
 
     def respond(self, function: Function, instance: str, alerts: Iterable[Alert]) -> None:
@@ -86,7 +97,7 @@ class Blocks:
             self.outcomes[function.name, outcome] += 1
             if outcome == "blocked":
                 cause = f"rule {alert.rule} fired on {instance}"
-                new.append(Block(name, headers, chains, time.time() + response.lifetime_s, cause, function.name))
+                new.append(Block(name, headers, chains, clock.now_s() + response.lifetime_s, cause, function.name))
                 self._blocks[name] = new[-1]
         if new:
             self._changed()
@@ -104,18 +115,18 @@ class Blocks:
         self._history.note("block", f"{headers_words(blocks[0].headers)}{more} blocked", blocks[0].cause)
         with suppress(RechainError):  # It is in force even if it would not outlast a restart.
             for block in (each for each in blocks if each.id in self._blocks):
-                self._store.add_block(block)
+                self._store.set_fact("blocks", block.id, block)
 
     def _changed(self) -> None:
         self._expire()
         self._on_change()
 
     def _expire(self) -> None:
-        now_s = time.time()
+        now_s = clock.now_s()
         for block in [each for each in self if each.expires_s <= now_s]:
             del self._blocks[block.id]
             with suppress(RechainError):
-                self._store.remove_block(block.id)
+                self._store.set_fact("blocks", block.id, None)
         if self._timer:
             self._timer.cancel()
         if self._blocks:

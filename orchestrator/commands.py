@@ -83,6 +83,7 @@ class Commands:
     async def make_token(self, name: str, role: Role, instance: str | None) -> str:
         token = self.controller.tokens.make(name, role, instance)
         self._note("token", f"the {role} token {name} is made")
+        await self.controller.shared()
         return token
 
     async def revoke(self, holder: Holder) -> None:
@@ -90,10 +91,11 @@ class Commands:
         self._note(
             "token", f"the token {holder.name} is revoked", f"a new one is in {holder.file}" if holder.file else ""
         )
+        await self.controller.shared()
 
     async def _set_drain(self, function: Function, name: str, *, drained: bool, force: bool) -> None:
         memory = self.controller.memory
-        memory.store.set_drain(name, drained)
+        memory.store.set_fact("drains", name, drained or None)
         (memory.drained.add if drained else memory.drained.discard)(name)
         (memory.forced.add if force else memory.forced.discard)(name)
         self._note("drain", f"{name} is {'drained' if drained else 'resumed'}")
@@ -109,6 +111,7 @@ class Commands:
             await self.controller.confirmed(switches, required=required)
         except NotConfirmed as error:
             raise NotConfirmed(f"{error}; the change is kept, and will be applied as soon as it can be") from None
+        await self.controller.shared()
 
     def _serving(self, chain: Chain) -> list[str]:
         """The switches of its edges, and of the instances that have its traffic."""

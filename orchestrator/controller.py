@@ -2,17 +2,19 @@
 
 import asyncio
 import logging
-import time
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Sequence
 from math import inf
 
 from chains.model import Direction, Topology
+from orchestrator import clock
 from orchestrator.attachment import Attachment
 from orchestrator.blocks import Blocks
+from orchestrator.charge import identity_of, take_charge
 from orchestrator.config import Config
-from orchestrator.errors import NotConfirmed
+from orchestrator.errors import NotConfirmed, RechainError
 from orchestrator.fabrics import Fabrics
+from orchestrator.health import Health
 from orchestrator.history import History
 from orchestrator.memory import Memory
 from orchestrator.openflow.switch import Switch
@@ -21,6 +23,7 @@ from orchestrator.report import Report
 from orchestrator.session import Session
 from orchestrator.sflow.collector import Collector
 from orchestrator.snapshot import take_status
+from orchestrator.standby.cluster import Cluster
 from orchestrator.status import DaemonStatus
 from orchestrator.store import Store
 from orchestrator.tokens import Tokens
@@ -42,21 +45,24 @@ class Controller:
     def __init__(self, config: Config, store: Store, history: History) -> None:
         self.config, self.history = config, history
         self._loop = asyncio.get_running_loop()
+        self.cluster = Cluster(config, store, history) if config.standby else None
         self.tokens = Tokens(store)
-        self.tokens.provide_for(self.topology.function_of)
         self._claimed: set[int] = set()
-        self.memory = Memory(store, history, Blocks(self.topology, store, history, self._blocks_changed))
+        blocks = Blocks(self.topology, store, history, self._blocks_changed)
+        self.memory = Memory(store, history, blocks, identity_of(config))
         self.pins = Pins(self.memory, self._replan)
-        self.pins.govern(self.topology)
-        self.pins.forget_the_impossible()
-        self.memory.blocks.forget_orphans()
         self.fabrics = Fabrics(self.topology, self.memory, self.publish)
+        self.health = Health(self.memory, self.pins)
+        self._restore()
         self.collector = Collector(config.sflow.allow, self.fabrics) if config.sflow else None
         self.reloads: Counter[str] = Counter(applied=0, refused=0)
         self.reload_problem: str | None = None
         self._lags_s: deque[float] = deque([0.0], maxlen=LAGS_KEPT)
         self._published_s = -inf
         self.publish()
+        if self.cluster:
+            self.cluster.on_change = self._cluster_changed
+            self.cluster.start()
 
     @property
     def topology(self) -> Topology:
@@ -68,6 +74,9 @@ class Controller:
             due_s = self._loop.time() + PULSE_S
             await asyncio.sleep(PULSE_S)
             self._lags_s.append(self._loop.time() - due_s)
+            self.health.check(self._loop.time())
+            if self.cluster:
+                self.cluster.pulse(len(self._claimed))
             self.publish(False)
             on_beat()
 
@@ -78,21 +87,25 @@ class Controller:
             raise NotConfirmed(f"switch {name} is connected already")
         self._claimed.add(switch.dpid)
         try:
+            await take_charge(switch, self.memory.identity, self.cluster, lambda: self._hold_off(name))
+            self.fabrics.held_off.pop(name, None)
             async with asyncio.timeout(CONFIRM_TIMEOUT_S):
-                attachment = await Attachment.read(name, switch)
-            if self._name_of(switch) != name:
+                attachment = await Attachment.read(name, switch, self.memory.store, self.history)
+            if self._name_of(switch) != name or self._standing_by:
                 raise NotConfirmed("the config has changed under it")
             held = f"holding {len(attachment.reconciler.installed)} rules"
             change = f"switch {name} connected from {switch.connection.host}, {held}"
             self.history.note("switch", change, "; ".join(attachment.limits))
             self.fabrics.attach(attachment)
             await attachment.run()
-        except NotConfirmed as error:
+        except (NotConfirmed, TimeoutError) as error:
+            cause = str(error) or "it does not answer"
             self.history.note(
-                "switch", f"switch {name} is lost, and keeps its last rules", str(error), level=logging.WARNING
+                "switch", f"switch {name} is lost, and keeps its last rules", cause, level=logging.WARNING
             )
         finally:
             self._claimed.remove(switch.dpid)
+            self.fabrics.held_off.pop(name, None)
             if (own := self.fabrics.attachments.get(name)) and own.switch is switch:
                 switch.connection.close("the daemon is done with it")
             self.fabrics.arrange()
@@ -141,15 +154,53 @@ class Controller:
     def publish(self, changed: bool = True) -> None:
         now_s = self._loop.time()
         if changed or now_s - self._published_s >= STATUS_S:
-            self._published_s, memory = now_s, self.memory
+            self._published_s, memory, cluster = now_s, self.memory, self.cluster
             learned = ((name, each.costs) for (name, instance), each in memory.capacities.items() if not instance)
             capacities_pps = {name: 1 / costs.pass_s for name, costs in learned if costs}
             for name, governor in memory.governors.items():
-                self.history.take(name, governor.journal, capacities_pps, time.time() - now_s)
+                self.history.take(name, governor.journal, capacities_pps, clock.now_s() - now_s)
             daemon = DaemonStatus(
-                round(max(self._lags_s), 4), dict(self.reloads), self.reload_problem, self.history.lost
+                *(round(max(self._lags_s), 4), dict(self.reloads), self.reload_problem, self.history.lost),
+                role="alone" if cluster is None else "leader" if cluster.leading else "standby",
+                leader=(cluster.url if cluster.leading else cluster.leader_url) if cluster else None,
+                problems=tuple(filter(None, [*self.health.problems, cluster.problem if cluster else None])),
             )
             self.status = take_status(self.topology, memory, self.fabrics, self.collector, daemon, now_s)
+
+    async def shared(self) -> None:
+        """Wait until a standby would know of every change so far."""
+        if self.cluster:
+            await self.cluster.shared()
+
+    @property
+    def _standing_by(self) -> bool:
+        return self.cluster is not None and not self.cluster.leading
+
+    def _restore(self) -> None:
+        """Start from what the store holds."""
+        self.memory.load()
+        self.memory.blocks.load()
+        self.pins.forget()
+        self.pins.govern(self.topology)
+        if not self._standing_by:
+            self.pins.forget_the_impossible()
+            self.memory.blocks.forget_orphans()
+        self.tokens.provide_for(self.topology.function_of)
+
+    def _cluster_changed(self, role_changed: bool) -> None:
+        if role_changed:
+            self.fabrics.let_go("this daemon no longer leads")
+        if role_changed or self._standing_by:
+            try:
+                self._restore()
+            except RechainError as error:
+                log.error("%s", error)
+        self.publish()
+
+    def _hold_off(self, name: str) -> None:
+        if name not in self.fabrics.held_off:
+            words = self.fabrics.held_off[name] = "is run by another rechain, so this one leaves it alone"
+            self.history.note("switch", f"switch {name} {words}", "stop one of them", level=logging.ERROR)
 
     def _name_of(self, switch: Switch) -> str:
         name = next((each.name for each in self.topology.switches.values() if each.dpid == switch.dpid), None)

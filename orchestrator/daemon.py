@@ -39,7 +39,7 @@ ACCEPTS_A_TURN = 8
 def run_daemon(config: Config) -> None:
     with ExitStack() as stack:
         store = stack.enter_context(closing(Store(config.state_dir)))
-        history = stack.enter_context(closing(History(store.path)))
+        history = stack.enter_context(closing(History(store.path, store.database.last_decision)))
         openflow = stack.enter_context(listen("openflow", config.openflow.listen))
         api = stack.enter_context(listen("api", config.api.listen))
         sflow = stack.enter_context(listen("sflow", config.sflow.listen)) if config.sflow else None
@@ -103,10 +103,14 @@ async def _serve(
         listener.close()
         controller.fabrics.stopping = True
         await app.shut_down()
+        if controller.cluster:
+            await controller.cluster.stop()
     log.info("stopped; the switches keep their rules")
 
 
 def _readiness(controller: Controller) -> str:
+    if controller.status.daemon.role == "standby":
+        return "standing by"
     chains = controller.status.chains.values()
     return f"{sum(chain.ready for chain in chains)} of {len(chains)} chains ready"
 

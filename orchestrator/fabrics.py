@@ -25,6 +25,8 @@ class Fabrics:
         """One that has gone stays while its fabric has a session, as the record of what it holds."""
         self.sessions: dict[str, Session] = {}
         """By the name of any of its switches."""
+        self.held_off: dict[str, str] = {}
+        """Switches that are connected and another daemon's, each with the words for that."""
         self.stopping = False
         self._vigils: dict[str, asyncio.Task[None]] = {}
 
@@ -37,6 +39,11 @@ class Fabrics:
             vigil.cancel()
         if session := self.sessions.get(attachment.name):
             self._end(session)
+        self.arrange()
+
+    def let_go(self, cause: str) -> None:
+        for each in self.attachments.values():
+            each.switch.connection.close(cause)
         self.arrange()
 
     def successors(self, topology: Topology) -> dict[Session, Topology]:

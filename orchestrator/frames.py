@@ -23,6 +23,7 @@ from chains.rules import PROBE_MACS  # noqa: E402
 HEARTBEAT_TYPE = 0x88B5
 HEADER_BYTES = 14
 MIN_FRAME_BYTES = 60
+IDENTITY_BYTES = 4
 
 OUTSIDE_MAC, INSIDE_MAC = (mac.to_bytes(6) for mac in PROBE_MACS)
 
@@ -57,6 +58,13 @@ def _ether(direction: Direction = Direction.INBOUND, **fields: int) -> Ether:
 @cache
 def heartbeat_header(direction: Direction) -> bytes:
     return bytes(_ether(direction, type=HEARTBEAT_TYPE))
+
+
+def sender_of(frame: bytes) -> bytes | None:
+    """The identity of the daemon that sent a heartbeat."""
+    bare = untagged(frame)[0]
+    is_heartbeat = any(bare.startswith(heartbeat_header(way)) for way in Direction)
+    return bare[HEADER_BYTES : HEADER_BYTES + IDENTITY_BYTES] if is_heartbeat else None
 
 
 def must_drop_frame(must_drop: MustDrop, serial: int, *, tracking: bool = False, ipv6: bool = False) -> bytes:

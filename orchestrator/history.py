@@ -3,10 +3,9 @@
 import logging
 import sqlite3
 import threading
-import time
 from collections import deque
 from collections.abc import Mapping
-from contextlib import closing
+from contextlib import closing, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from queue import Full, Queue
@@ -15,6 +14,8 @@ from weakref import WeakKeyDictionary
 from pydantic import TypeAdapter
 
 from chains.decisions import Decision, Journal, effect
+from orchestrator import clock
+from orchestrator.database import is_damage
 from orchestrator.status import DecisionStatus
 
 log = logging.getLogger(__name__)
@@ -31,10 +32,10 @@ RECORD = TypeAdapter(DecisionStatus)
 
 
 class History:
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        with closing(sqlite3.connect(path)) as database:
-            (self._last_id,) = database.execute("SELECT coalesce(max(id), 0) FROM decisions").fetchone()
+    def __init__(self, path: Path, last_id: int) -> None:
+        self._path, self._last_id = path, last_id
+        self.damage: str | None = None
+        """What the writer has found wrong with the file, until that is seen to."""
         self._records: WeakKeyDictionary[Decision, DecisionStatus] = WeakKeyDictionary()
         self._recent: deque[DecisionStatus] = deque(maxlen=RECENT_RECORDS)
         self._added, self._lock = 0, threading.Lock()
@@ -57,7 +58,7 @@ class History:
         self._last_id += 1
         sentence = _sentence(change, seen, "" if actor == DAEMON else f"asked for by {actor}")
         log.log(level, "%s%s", f"chain {chain}: " if chain else "", sentence)
-        self._add(DecisionStatus(self._last_id, _moment(time.time()), chain, actor, cause, change, seen, sentence))
+        self._add(DecisionStatus(self._last_id, _moment(clock.now_s()), chain, actor, cause, change, seen, sentence))
 
     def take(self, chain: str, journal: Journal, capacities_pps: Mapping[str, float], epoch_s: float) -> None:
         """Record what is new in a journal, and what has been judged since. `epoch_s` is when its clock read zero."""
@@ -95,9 +96,9 @@ class History:
         }
         query = "SELECT id, record FROM decisions WHERE id > ? AND id < ? AND coalesce(chain = ?, true)"
         query += " ORDER BY id DESC LIMIT ?"
-        with closing(sqlite3.connect(self._path)) as database:
+        with suppress(sqlite3.Error, ValueError), closing(self._connect()) as database:  # The recent ones still show.
             rows = database.execute(query, (above, below, chain, limit)).fetchall()
-        found |= {number: RECORD.validate_json(record) for number, record in rows if number not in found}
+            found |= {number: RECORD.validate_json(record) for number, record in rows if number not in found}
         return [found[number] for number in sorted(found, reverse=True)[:limit]]
 
     def close(self) -> None:
@@ -113,26 +114,34 @@ class History:
         except Full:
             self.lost += 1
 
+    def _connect(self) -> sqlite3.Connection:
+        """Only the store makes the file."""
+        return sqlite3.connect(f"{self._path.absolute().as_uri()}?mode=rw", isolation_level=None, uri=True)
+
     def _write(self) -> None:
-        failing = False
-        with closing(sqlite3.connect(self._path, isolation_level=None)) as database:
-            database.execute("PRAGMA synchronous = NORMAL")
-            while record := self._unwritten.get():
-                row = record.id, record.time.timestamp(), record.chain, RECORD.dump_json(record).decode()
-                try:
-                    database.execute("INSERT OR REPLACE INTO decisions VALUES (?, ?, ?, ?)", row)
-                    # A few at a time, so that the control loop never waits long for the lock.
-                    database.execute(
-                        "DELETE FROM decisions WHERE id IN (SELECT id FROM decisions ORDER BY id LIMIT 16) "
-                        "AND (id <= ? OR time_s < ?)",
-                        (record.id - KEPT_RECORDS, row[1] - KEPT_S),
-                    )
-                    failing = False
-                except sqlite3.Error as error:
-                    self.lost += 1
-                    if not failing:
-                        log.error("cannot record decisions in %s: %s", self._path, error)
-                    failing = True
+        failing, database, inode = False, None, None
+        while record := self._unwritten.get():
+            row = record.id, record.time.timestamp(), record.chain, RECORD.dump_json(record).decode()
+            try:
+                if database is None or inode != self._path.stat().st_ino:  # The file may have been set aside.
+                    inode, database = self._path.stat().st_ino, self._connect()
+                    database.execute("PRAGMA synchronous = NORMAL")
+                database.execute("INSERT OR REPLACE INTO decisions VALUES (?, ?, ?, ?)", row)
+                # A few at a time, so that the control loop never waits long for the lock.
+                database.execute(
+                    "DELETE FROM decisions WHERE id IN (SELECT id FROM decisions ORDER BY id LIMIT 16) "
+                    "AND (id <= ? OR time_s < ?)",
+                    (record.id - KEPT_RECORDS, clock.earliest_s() - KEPT_S),
+                )
+                failing = False
+            except (sqlite3.Error, OSError) as error:
+                self.lost += 1
+                self.damage = str(error) if isinstance(error, sqlite3.Error) and is_damage(error) else None
+                if not failing:
+                    log.error("cannot record decisions in %s: %s", self._path, error)
+                failing = True
+        if database:
+            database.close()
 
 
 def _moment(epoch_s: float) -> datetime:

@@ -9,6 +9,7 @@ from chains.abilities import Ability
 from chains.admission import Fault, State
 from chains.adoption import Adopted, adopt, gather
 from chains.capacity import Capacity
+from chains.class_adoption import adopt_classes
 from chains.labels import Labels, assign_labels
 from chains.model import Chain, Direction, Function, Instance, Link, Port, Topology
 from chains.plan import Service
@@ -123,7 +124,7 @@ def adopt_lineup(
             each = replace(each, holds_fragments=order == chain.functions)
         kept = memory.labels.get(name, Labels())
         labels = Labels(each.labels.tag or kept.tag, each.labels.slots or kept.slots)
-        held[name] = replace(each, labels=labels)
+        held[name] = replace(each, labels=labels, classes=adopt_classes(topology, chain, found))
     labelling = Labelling.after({name: each.labels for name, each in held.items()}, topology)
     pools = {
         function.name: _pool(

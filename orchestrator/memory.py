@@ -13,7 +13,7 @@ from chains.renames import Renames
 from orchestrator.blocks import Blocks
 from orchestrator.errors import RechainError
 from orchestrator.history import History
-from orchestrator.store import Fact, Store
+from orchestrator.store import Store
 from orchestrator.witness import Witness
 
 
@@ -22,6 +22,7 @@ class Memory:
     store: Store
     history: History
     blocks: Blocks
+    identity: bytes
     governors: Mapping[str, Governor] = field(default_factory=dict)
     pins_end_s: dict[str, float] = field(default_factory=dict)
     """By chain, since the epoch, for the pins that have a lifetime."""
@@ -34,23 +35,25 @@ class Memory:
     """By function and instance; with no instance, the whole pool's."""
 
     def __post_init__(self) -> None:
-        self.drained = self.store.drains()
-        self.labels = {name: Labels(*each) for name, each in self.store.facts("labels").items()}
-        self.holders: dict[str, Holders] = {name: tuple(each) for name, each in self.store.facts("holders").items()}
+        self.load()
+
+    def load(self) -> None:
+        self.drained = set(self.store.facts("drains"))
+        self.labels: dict[str, Labels] = dict(self.store.facts("labels"))
+        self.holders: dict[str, Holders] = dict(self.store.facts("holders"))
         """By function, the last that were in force."""
-        self._kept: dict[tuple[Fact, str], object] = {}
 
     def rename(self, renames: Renames) -> None:
         """What was asked of a thing, or dealt to it, follows it to its new name."""
-        pins, modes = self.store.pins(), self.store.facts("mode")
+        pins, modes = self.store.facts("pins"), self.store.facts("mode")
         for old, new in renames.chains.items():
             for name, pin, mode in ((new, pins.get(old), modes.get(old)), (old, None, None)):
-                self.store.set_pin(name, pin)
+                self.store.set_fact("pins", name, pin)
                 self.store.set_fact("mode", name, mode)
         for old, new in renames.instances.items():
             if old in self.drained:
-                self.store.set_drain(new, True)
-                self.store.set_drain(old, False)
+                self.store.set_fact("drains", new, True)
+                self.store.set_fact("drains", old, None)
                 self.drained ^= {old, new}
         self.blocks.rename(renames.chains)
         self.holders |= {
@@ -61,12 +64,9 @@ class Memory:
     def keep(self, plan: Plan) -> None:
         """Labels and holders depend on what went before. Kept, they give an emptied switch the same rules again."""
         self.labels |= {name: each.labels for name, each in plan.chains.items()}
-        facts: dict[tuple[Fact, str], object] = {
-            **{("labels", name): (each.labels.tag, each.labels.slots) for name, each in plan.chains.items()},
-            **{("holders", name): each.holders for name, each in plan.pools.items() if each.holders},
-        }
-        for key, value in facts.items():
-            if self._kept.get(key) != value:
-                with suppress(RechainError):  # Steering goes on whatever the disk does.
-                    self.store.set_fact(*key, value)
-                    self._kept[key] = value
+        with suppress(RechainError):  # Steering goes on whatever the disk does.
+            for name, chain in plan.chains.items():
+                self.store.set_fact("labels", name, chain.labels)
+            for name, pool in plan.pools.items():
+                if pool.holders:
+                    self.store.set_fact("holders", name, pool.holders)

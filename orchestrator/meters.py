@@ -28,6 +28,13 @@ class Meters:
         }
         return cls(switch, count, await switch.read_meters() if count else {}, ours)
 
+    def adopt(self, owner: Owner, number: int | None) -> int | None:
+        """Give a class the meter that its rules name, and return its rate."""
+        if number not in self._held or number is None:
+            return None
+        self._numbers[owner] = number
+        return self._held[number]
+
     def want(self, limits_pps: Mapping[Owner, float]) -> dict[Owner, int]:
         """Give each class a meter, as long as there are any, and return their numbers."""
         numbers = {owner: number for owner, number in self._numbers.items() if owner in limits_pps}

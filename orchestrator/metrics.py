@@ -71,6 +71,9 @@ class StatusCollector(Collector):
 
     def collect(self) -> Iterator[Metric]:
         status = self._status()
+        if status.daemon.role == "standby":  # It knows nothing of the network, which is no cause for alarm.
+            yield from _daemon(status)
+            return
         yield from _chains(status)
         for name, (text, read) in _MEMBER_GAUGES.items():
             family = GaugeMetricFamily(f"rechain_member_{name}", text, labels=["function", "member"])
@@ -149,6 +152,8 @@ def _daemon(status: Status) -> Iterator[Metric]:
         "rechain_loop_lag_seconds", "The control loop's worst delay in 15 s.", value=daemon.loop_lag_s
     )
     yield CounterMetricFamily("rechain_lost_records", "Decisions that could not be stored.", value=daemon.lost_records)
+    yield GaugeMetricFamily("rechain_standing_by", "Whether another daemon leads.", value=daemon.role == "standby")
+    yield GaugeMetricFamily("rechain_problems", "With the store or with etcd.", value=len(daemon.problems))
     yield InfoMetricFamily("rechain_build", "The running version.", value={"version": _VERSION})
 
 
@@ -181,7 +186,9 @@ def _switches(status: Status) -> Iterator[Metric]:
     dropped = CounterMetricFamily(
         "rechain_switch_dropped_frames", "Frames that the switch dropped.", labels=["switch", "port", "cause"]
     )
+    drifted = CounterMetricFamily("rechain_switch_drifted_rules", "Changed by someone else.", labels=["switch"])
     for name, switch in status.switches.items():
+        drifted.add_metric([name], switch.drifted_rules)
         connected.add_metric([name], switch.connected)
         rules.add_metric([name], switch.rules)
         sent.add_metric([name], switch.rules_sent)
@@ -189,7 +196,7 @@ def _switches(status: Status) -> Iterator[Metric]:
             if port.used_as:
                 cause = purpose.name.lower()
                 dropped.add_metric([name, port.used_as.partition(":")[2], cause], port.dropped.get(cause, 0))
-    yield from (connected, rules, sent, dropped)
+    yield from (connected, rules, sent, dropped, drifted)
 
 
 def _links(status: Status) -> Iterator[Metric]:

@@ -27,7 +27,9 @@ _WIRE_BYTES = 24
 
 
 class Ports:
-    def __init__(self, configured: Iterable[Port], switches: Mapping[str, Switch]) -> None:
+    def __init__(self, configured: Iterable[Port], switches: Mapping[str, Switch], identity: bytes) -> None:
+        self.identity = identity
+        """Which daemon this is, for heartbeats to say."""
         self.received: defaultdict[Port, Series] = defaultdict(Series)
         self.sent: defaultdict[Port, Series] = defaultdict(Series)
         self.probes_received: defaultdict[str, Counter[Port]] = defaultdict(Counter)

@@ -41,7 +41,9 @@ class Probed:
         self.span, self._ports, self.mtu = span, ports, max(mtus.values())
         self._gauges = {way: Gauge(ports.sent[span.entrance(way)], ports.received[span.exit(way)]) for way in Direction}
         self.admission, self.pulse = Admission(mtus, trusted=trusted), Pulse()
-        self.prober = Prober(self.admission, must_drop, mtus, self._send, self._beat_returned, fragments)
+        self.prober = Prober(
+            self.admission, must_drop, mtus, self._send, self._beat_returned, fragments, ports.identity
+        )
         self.observation = Observation(dict.fromkeys(Direction, Reading()), capacity)
         self._pressed_s = dict.fromkeys(Direction, -inf)
         self._coping = True

@@ -51,9 +51,10 @@ class Prober:
         send: Callable[[Direction, bytes], None],
         on_beat: Callable[[Direction, Beat], None],
         fragments: FragmentTrial,
+        identity: bytes,
     ) -> None:
         self._admission, self._must_drop, self._mtus = admission, must_drop, mtus
-        self._send, self._on_beat = send, on_beat
+        self._send, self._on_beat, self._identity = send, on_beat, identity
         self._tag = Tag(next(iter(mtus)), 0)
         self._labels = cycle([Tag(vlan_id, label) for label in LABEL_VALUES for vlan_id in mtus])
         self._secret = secrets.token_bytes(_NONCE_BYTES)
@@ -116,7 +117,7 @@ class Prober:
         while self._heartbeats and now_s - self._heartbeats[oldest := next(iter(self._heartbeats))].sent_s > HISTORY_S:
             del self._heartbeats[oldest]
         nonce = self._secret + next(self._serials).to_bytes(_NONCE_BYTES)
-        frame = frames.tagged((frames.heartbeat_header(direction) + nonce).ljust(size, b"\0"), tag)
+        frame = frames.tagged((frames.heartbeat_header(direction) + self._identity + nonce).ljust(size, b"\0"), tag)
         self._heartbeats[nonce] = _Heartbeat(direction, frame, now_s)
         self._send(direction, frame)
         return self._heartbeats[nonce]

@@ -6,35 +6,29 @@ Nothing wipes the table, and a change counts as applied only at the barrier repl
 import asyncio
 import logging
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterable
 from itertools import chain
-from math import inf
 from typing import NamedTuple
 
 from chains.counters import growth
 from chains.difference import difference
 from chains.rules import CONTROLLER, DROP_PURPOSES, Match, Priority, Purpose, Rule
 from orchestrator.errors import NotConfirmed
+from orchestrator.ground import Ground
+from orchestrator.history import History
 from orchestrator.meters import Meters
 from orchestrator.openflow.switch import Switch
 
 log = logging.getLogger(__name__)
 
-# Drift is found within a second, and a software switch spends little time listing its table.
-AUDIT_S = 0.8
+# Drift is repaired within a second. The table is listed for that: asking Open vSwitch 3.1 to report changes instead,
+# with the extension for OpenFlow 1.3, got a corrupt reply.
+AUDIT_S = 0.7
 
-# Listing a rule costs the switch and the daemon about 15 µs each, so a large table is listed less often.
-AUDIT_RULE_S = 0.0004
+# Listing a rule costs the switch and the daemon about 15 µs each, so a very large table is listed less often.
+AUDIT_RULE_S = 0.00005
 
-
-# Open vSwitch goes on using cached copies of rules for some milliseconds after its barrier reply. New ground is given
-# this long before traffic is sent onto it, unless traffic is being lost already.
-CACHE_S = 0.1
-
-# The longest that another switch of the fabric is waited for while it lays its ground.
-PEER_GROUND_S = 1.0
-PEER_POLL_S = 0.001
+_TIMER_SLACK_S = 0.002
 
 
 class _Table(NamedTuple):
@@ -47,8 +41,10 @@ _NOTHING = _Table([], [])
 
 
 class Reconciler:
-    def __init__(self, name: str, switch: Switch, installed: dict[Rule, int], meters: Meters) -> None:
-        self._name, self._switch, self._meters = name, switch, meters
+    def __init__(self, name: str, switch: Switch, installed: dict[Rule, int], meters: Meters, history: History) -> None:
+        self._name, self._switch, self._meters, self._history = name, switch, meters, history
+        self._loop = asyncio.get_running_loop()
+        self._audit_s = self._loop.time() + AUDIT_S
         self.installed = installed
         self._by_key = {rule.key: rule for rule in installed}
         self._desired = _NOTHING
@@ -58,11 +54,9 @@ class Reconciler:
         self._waiters: list[asyncio.Future[None]] = []
         self._applied: _Table | None = None
         self.problem: str | None = "its rules are being installed"
-        self.rules_sent = 0
-        self.peers: Sequence[Reconciler] = (self,)
-        """Those of its fabric, itself among them."""
-        self._urgent = self._may_lay_ground = self._cramped = self._ground_refused = self.refused_a_class = False
-        self._ground_s = -inf
+        self.rules_sent = self.drifted = 0
+        self.ground = Ground(name, switch)
+        self._urgent = self._cramped = self._has_classes = self.refused_a_class = False
         self._foreign = sum(not rule.ours for rule in installed)
         self.on_refusal: Callable[[], None] = lambda: None
         self.drops: Counter[tuple[int, Purpose]] = Counter()
@@ -96,9 +90,10 @@ class Reconciler:
             self._probe_keys = {
                 rule.key for rule in steering if rule.purpose == Purpose.PROBE and rule.priority == Priority.PROBE
             }
-            if len(self.peers) > 1:
+            self._has_classes = any(rule.optional for rule in steering)
+            if len(self.ground.peers) > 1:
                 held = (self._by_key.get(rule.key) for rule in steering if rule.carries_on and not rule.optional)
-                self._may_lay_ground = not all(rule and rule.actions for rule in held)
+                self.ground.expected = not all(rule and rule.actions for rule in held)
         self._urgent = urgent or (self._urgent and not self.settled)
         self._desired, self._ports = _Table(steering, passing), ports
         self._changed.set()
@@ -116,17 +111,15 @@ class Reconciler:
         await self._waiters[-1]
 
     async def run(self) -> None:
-        loop = asyncio.get_running_loop()
-        audit_s = loop.time() + AUDIT_S
         try:
             while True:
-                with suppress(TimeoutError):
-                    async with asyncio.timeout_at(audit_s):
-                        await self._changed.wait()
-                if loop.time() >= audit_s:
+                timer = self._loop.call_at(self._audit_s, self._changed.set)
+                await self._changed.wait()
+                timer.cancel()
+                if self._loop.time() >= self._audit_s - _TIMER_SLACK_S:
+                    self._audit_s = self._loop.time() + max(AUDIT_S, len(self.installed) * AUDIT_RULE_S)
                     self._audit(await self._switch.read_rules())
                     await self._meters.audit()
-                    audit_s = loop.time() + max(AUDIT_S, len(self.installed) * AUDIT_RULE_S)
                 await self._converge()
         finally:
             self._answer(len(self._waiters), "it disconnected")
@@ -143,7 +136,9 @@ class Reconciler:
         self.on_counted(counted)
         if installed.keys() != self.installed.keys():
             if not self.problem and (drift := difference(installed, chain(*self._applied or ()), self._ports)):
-                log.warning("switch %s: %d rules were changed by someone else; repairing them", self._name, len(drift))
+                self.drifted += len(drift)
+                change = f"switch {self._name}: {len(drift)} rules were changed by someone else; repairing them"
+                self._history.note("switch", change, level=logging.WARNING)
             self._applied = None
             self._take(installed)
         self.installed = installed
@@ -184,28 +179,20 @@ class Reconciler:
             held, wanted = self._applied.passing, desired.passing
         else:
             held, wanted = self.installed, chain(*desired)
-        steps, self._may_lay_ground = difference(held, wanted, self._ports), False
+        steps, cramped, self._cramped = difference(held, wanted, self._ports), self._cramped, True
         if steps:
             self._applied = None
-        if steps.lays_ground:
-            self._ground_s = inf
-        if self._cramped:
-            await self._delete([rule for rule in steps.delete if rule.optional])
-        self._cramped, self._ground_refused = True, False
-        try:
+        with self.ground.laying(steps.lays_ground):
+            await self._delete([rule for rule in steps.delete if rule.optional and cramped])
             await self._write([rule for rule in steps.prepare if rule.purpose != Purpose.BLOCKED])
-        except NotConfirmed:
-            self._ground_refused = steps.lays_ground
-            raise
-        finally:
-            if steps.lays_ground:
-                self._ground_s = asyncio.get_running_loop().time() + CACHE_S
         unblocked = None
         try:
             await self._write([rule for rule in steps.prepare if rule.purpose == Purpose.BLOCKED])
         except NotConfirmed as error:  # Steering goes on without it.
             unblocked = error
-        if (steps.extend or steps.redirect or steps.delete) and not await self._ground_is_laid(desired):
+        diverts = steps.extend or steps.redirect or steps.delete
+        if diverts and not await self.ground.firm(lambda: self._desired is not desired, urgent=self._urgent):
+            self._cramped = cramped
             return False
         # A rule may name a meter only while it exists, and deleting a meter deletes the rules that name it.
         unused = await self._meters.write()
@@ -218,26 +205,6 @@ class Reconciler:
         self._applied, self._cramped = desired, False
         return True
 
-    async def _ground_is_laid(self, desired: _Table) -> bool:
-        """Wait until every switch of the fabric can take what the next steps will send it."""
-        loop = asyncio.get_running_loop()
-        began_s, pause_s = loop.time(), 0.0
-        while any(each._holds_up(loop.time(), began_s, urgent=self._urgent) for each in self.peers):
-            if self._desired is not desired:
-                return False
-            await asyncio.sleep(pause_s)
-            pause_s = PEER_POLL_S
-        for each in (each for each in self.peers if each._ground_refused and not each._switch.closed.done()):
-            raise NotConfirmed(f"it keeps its last rules, since switch {each._name} has refused some")
-        return True
-
-    def _holds_up(self, now_s: float, began_s: float, *, urgent: bool) -> bool:
-        if self._switch.closed.done():
-            return False
-        if self._may_lay_ground or self._ground_s == inf:
-            return now_s - began_s < PEER_GROUND_S
-        return now_s < self._ground_s and not urgent
-
     async def _write(self, rules: list[Rule]) -> None:
         if not rules:
             return
@@ -247,9 +214,7 @@ class Reconciler:
             self.installed[rule], self._by_key[rule.key] = 0, rule
         self.rules_sent += len(rules) - len(refusals)
         for rule, cause in refusals.items():
-            self.refused_a_class = rule.purpose != Purpose.BLOCKED and any(
-                each.optional for each in self._desired.steering
-            )
+            self.refused_a_class = rule.purpose != Purpose.BLOCKED and self._has_classes
             raise NotConfirmed(f"the switch refused the rule for {dict(rule.match)}: {cause}")
 
     async def _delete(self, rules: list[Rule]) -> None:

@@ -154,7 +154,7 @@ class Reloader:
             memory.witnesses.pop(name, None)
             memory.drained.discard(name)
             with suppress(RechainError):
-                memory.store.set_drain(name, False)
+                memory.store.set_fact("drains", name, None)
 
 
 def _needing_a_restart(old: Config, new: Config) -> Iterator[str]:
@@ -163,6 +163,7 @@ def _needing_a_restart(old: Config, new: Config) -> Iterator[str]:
         "sflow.listen": lambda config: config.sflow and config.sflow.listen,
         "api.listen": lambda config: config.api.listen,
         "whether there is api.tls": lambda config: config.api.tls is None,
+        "standby": lambda config: config.standby,
         "state_dir": lambda config: config.state_dir,
     }
     return (key for key, read in fixed.items() if read(old) != read(new))

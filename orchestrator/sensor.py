@@ -109,6 +109,11 @@ class Sensor:
     def sees_stacked_tags(self) -> bool:
         return self.blind_to_stacked_tags is None
 
+    @property
+    def samples_stopped(self) -> str | None:
+        """A switch that was sending samples, and no longer does."""
+        return next((name for name, each in self._presence.items() if each.stopped), None)
+
     def follow(self, plan: Plan) -> None:
         """The plan has changed, and measurements that span the change say little."""
         topology, moved = self._lineup.topology, plan.transit is not self._sorted_by

@@ -5,6 +5,7 @@ goes away keeps its last rules, and the others carry on.
 """
 
 import asyncio
+import logging
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -39,7 +40,7 @@ class Session:
         self._connected, self._memory, self._on_tick = attachments, memory, on_tick
         self._loop = asyncio.get_running_loop()
         self.attachments = own = {name: attachments[name] for name in topology.switches if name in attachments}
-        self.ports = Ports(topology.ports, {name: each.switch for name, each in own.items()})
+        self.ports = Ports(topology.ports, {name: each.switch for name, each in own.items()}, memory.identity)
         self.lineup, adopted = adopt_lineup(topology, own, self.ports, memory, self._loop.time())
         self.strategy, self.routes = Strategy(topology, {}), Routes(self.ports, self._loop.time())
         self.tables = Tables(own, self.ports, memory.blocks)
@@ -48,7 +49,12 @@ class Session:
         self.plan, self.fits = Plan({}, {}), dict[str, Fit]()
         self._opening, self._ended, self._listening = True, False, False
         self._served: set[str] = set()
+        self._unsampled: str | None = None
         self._follow(self.lineup)
+        for name, held in adopted.items():
+            if entrance := own.get(topology.chains[name].outside.switch):
+                classes = [(plan, entrance.meters.adopt((name, plan.signature), meter)) for plan, meter in held.classes]
+                self.strategy.resume(name, classes, self._loop.time())
         for each in self.lineup.probed:
             each.check_ports()
         self.replan(force=True)
@@ -261,6 +267,10 @@ class Session:
         if not self._ended:
             replanned = self.replan(force=force)
             self.tables.tidy(self._loop.time())
+            if self._unsampled != self.sensor.samples_stopped:
+                self._unsampled = self.sensor.samples_stopped
+                change = f"sFlow from switch {self._unsampled} has stopped" if self._unsampled else "sFlow has resumed"
+                self._memory.history.note("switch", change, level=logging.WARNING if self._unsampled else logging.INFO)
             self._on_tick(self.lineup.report(self._memory.history) or replanned)
 
     def _frame_returned(self, switch: str, number: int, frame: bytes, now_s: float) -> None:

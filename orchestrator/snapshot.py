@@ -74,7 +74,7 @@ def take_status(
 
 
 def _absences(fabrics: Fabrics, switches: Iterable[str]) -> list[str]:
-    return [f"switch {name} is not connected" for name in fabrics.missing(switches)]
+    return [f"switch {name} {fabrics.held_off.get(name, 'is not connected')}" for name in fabrics.missing(switches)]
 
 
 def _link(link: Link, session: Session | None, fabrics: Fabrics) -> LinkStatus:
@@ -112,7 +112,7 @@ def _switch(switch: Switch, attachment: Attachment | None, session: Session | No
     return SwitchStatus(
         *(switch.name, f"{switch.dpid:016x}", True, attachment.switch.connection.host, reconciler.problem),
         *(reconciler.rule_count, reconciler.rules_sent, attachment.meters.count > 0, ports),
-        *(attachment.table_size, tuple(attachment.limits)),
+        *(attachment.table_size, tuple(attachment.limits), reconciler.drifted),
     )
 
 
@@ -236,7 +236,9 @@ def _signatures(governor: Governor, session: Session | None, collector: Collecto
         if collector and session
         else [chain.outside.switch]
     )
-    if not silent:
+    if session and (stopped := session.sensor.samples_stopped) and not reported:
+        return f"waiting: sFlow from switch {stopped} has stopped, so classes stay and no new one is found"
+    if not silent and not (session and session.sensor.samples_stopped):
         return "on"
     if reported:
         return "on: from agents' reports, since there is no sFlow"

@@ -166,6 +166,8 @@ class SwitchStatus:
     table_size: int | None = None
     limits: tuple[str, ...] = ()
     """What it cannot do, and what is lost by that."""
+    drifted_rules: int = 0
+    """Changed by someone else, and repaired."""
 
 
 @dataclass(frozen=True)
@@ -186,6 +188,11 @@ class DaemonStatus:
     reloads: Mapping[str, int]
     reload_problem: str | None
     lost_records: int
+    role: Literal["alone", "leader", "standby"] = "alone"
+    leader: str | None = None
+    """The URL of its API."""
+    problems: tuple[str, ...] = ()
+    """With the store or with etcd. Steering goes on."""
 
 
 @dataclass(frozen=True)

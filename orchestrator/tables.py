@@ -1,6 +1,5 @@
 """Turn a fabric's plan into each switch's table, with the rules that outlast a plan for the packets still under way."""
 
-import time
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from math import ceil, inf
 
@@ -13,6 +12,7 @@ from chains.model import Port, Topology
 from chains.plan import Plan
 from chains.rules import VLAN_PRESENT, Priority, Purpose, Rule, bind, rule
 from chains.transit import Held
+from orchestrator import clock
 from orchestrator.attachment import Attachment
 from orchestrator.ports import Ports
 
@@ -36,7 +36,7 @@ class Tables:
     def attach(self, attachments: Mapping[str, Attachment]) -> None:
         self._attachments = attachments
         for name, each in attachments.items():
-            each.reconciler.peers = [other.reconciler for other in attachments.values()]
+            each.reconciler.ground.peers = [other.reconciler.ground for other in attachments.values()]
             if name not in self._steering:
                 ours = self._steering[name] = [rule for rule in each.reconciler.installed if rule.ours]
                 self._quarantine[name] = [
@@ -103,7 +103,7 @@ class Tables:
 
     def quarantine(self, ports: Iterable[Port]) -> None:
         """Drop the fragments that come out of these ports, until any that went in before now have been given up."""
-        ends_s = ceil(time.time()) + REASSEMBLY_S
+        ends_s = ceil(clock.now_s()) + REASSEMBLY_S
         for port in ports:
             patterns = ({"in_port": port.id, "eth_type": each, **hdr.FRAGMENT} for each in hdr.ETH_TYPES.values())
             rules = [rule(Purpose.BLOCKED, Priority.BLOCK, each, owner=ends_s) for each in patterns]
@@ -113,7 +113,7 @@ class Tables:
     def install(self, *, urgent: bool = False) -> None:
         """Blocks come and go without the steering being compiled again."""
         for name, each in self._attachments.items():
-            blocks = bind(block_rules(self._topology, name, self._blocks, time.time()), self._ports.numbers[name])
+            blocks = bind(block_rules(self._topology, name, self._blocks, clock.now_s()), self._ports.numbers[name])
             idle = (rule for rule in self._idle_tunnels[name] if rule in each.reconciler.installed)
             passing = [*blocks, *self._quarantine[name], *self._lingering.get(name, ()), *idle]
             each.reconciler.want(self._steering[name], passing, self._ports.owned[name], urgent=urgent)
@@ -122,8 +122,8 @@ class Tables:
         """At each tick."""
         changed = False
         for name, rules in self._quarantine.items():
-            if rules and min(each.owner for each in rules) <= time.time() + 1:
-                self._quarantine[name], changed = [each for each in rules if each.owner > time.time() + 1], True
+            if rules and min(each.owner for each in rules) <= clock.now_s() + 1:
+                self._quarantine[name], changed = [each for each in rules if each.owner > clock.now_s() + 1], True
         if any(self._idle_tunnels.values()):
             in_step = all(each.reconciler.settled and not each.away for each in self._attachments.values())
             self._unsettled_s = min(self._unsettled_s, now_s) if in_step and not self.lingers else now_s

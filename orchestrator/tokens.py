@@ -2,6 +2,7 @@
 
 import secrets
 from collections.abc import Iterable, Mapping
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from enum import StrEnum
 from hashlib import sha256
@@ -9,7 +10,7 @@ from pathlib import Path
 from tempfile import NamedTemporaryFile
 
 from orchestrator.errors import RechainError, Refused
-from orchestrator.store import Store
+from orchestrator.store import MadeToken, Store
 
 MAX_TOKENS = 1024
 
@@ -46,7 +47,8 @@ class Tokens:
         """Read the files, and write those that are missing."""
         own = [Holder(f"agent:{name}", Role.AGENT, name, f"agents/{name}") for name in instances]
         own.append(Holder("admin", Role.ADMIN, file="token"))
-        made = {digest: Holder(name, Role(role), instance) for name, role, instance, digest in self._store.tokens()}
+        stored = self._store.facts("tokens").items()
+        made = {digest: Holder(name, Role(role), instance) for name, (role, instance, digest) in stored}
         self._holders = made | {_digest(self._read(holder)): holder for holder in own}
 
     def make(self, name: str, role: Role, instance: str | None) -> str:
@@ -55,23 +57,27 @@ class Tokens:
         if sum(each.file is None for each in self._holders.values()) >= MAX_TOKENS:
             raise Refused(f"there are {MAX_TOKENS} tokens already; revoke some")
         token = secrets.token_urlsafe(32)
-        self._store.add_token(name, role, instance, _digest(token))
+        self._store.set_fact("tokens", name, MadeToken(role.value, instance, _digest(token)))
         self._holders = {**self._holders, _digest(token): Holder(name, role, instance)}
         return token
 
     def revoke(self, holder: Holder) -> None:
         """One that lies in a file is replaced there, so that nobody can be locked out."""
         if not holder.file:
-            self._store.remove_token(holder.name)
+            self._store.set_fact("tokens", holder.name, None)
         others = {digest: each for digest, each in self._holders.items() if each != holder}
         self._holders = others | ({_digest(self._read(holder, anew=True)): holder} if holder.file else {})
 
     def _read(self, holder: Holder, *, anew: bool = False) -> str:
-        path = self._store.directory / str(holder.file)
+        """With a standby, the file follows what the leader has shared."""
+        store, path = self._store, self._store.directory / str(holder.file)
         try:
-            if not anew and path.exists() and (token := path.read_text(encoding="utf-8-sig").strip()):
-                return token
-            return _write(path, secrets.token_urlsafe(32))
+            held = path.read_text(encoding="utf-8-sig").strip() if path.exists() else ""
+            shared = store.facts("secrets").get(holder.name) if store.share else None
+            token = ("" if anew else shared or held) or secrets.token_urlsafe(32)
+            with nullcontext() if anew else suppress(RechainError):
+                store.set_fact("secrets", holder.name, token if store.share else None)
+            return token if token == held else _write(path, token)
         except (OSError, ValueError) as error:
             raise RechainError(f"cannot use the token file {path}: {error}") from None
 

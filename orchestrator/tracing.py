@@ -1,6 +1,5 @@
 """Run one described packet through the compiled rules, and tell its stops."""
 
-import time
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
@@ -20,6 +19,7 @@ from chains.rules import Purpose, Rule, owner_id
 from chains.steering import class_owner
 from chains.trace import Hop, Packet, ip_packet, member_wiring, trace
 from chains.transit import plan_transit
+from orchestrator import clock
 from orchestrator.config import schema, values
 from orchestrator.errors import NotPermitted
 
@@ -126,7 +126,7 @@ def trace_packet(topology: Topology, plan: Plan, described: Described, blocks: C
 
     @cache
     def table(switch: str) -> list[Rule]:
-        return compile_rules(topology, plan, switch) + block_rules(topology, switch, blocks, time.time())
+        return compile_rules(topology, plan, switch) + block_rules(topology, switch, blocks, clock.now_s())
 
     *hops, last = trace(topology, table, port, described.packet)
     owners = {

@@ -62,7 +62,7 @@ def bench(
         str,
         typer.Argument(
             help="sustained-attack, reaction, shifting, no-signature, paper, calm, controller, "
-            "failover, pool, agent, api, fabric or links."
+            "failover, pool, agent, api, fabric, links, faults, scale or soak."
         ),
     ],
     quick: Annotated[bool, typer.Option("--quick", help="One short run, in at most 3 minutes.")] = False,

@@ -9,10 +9,10 @@ for pair in ip:iproute2 ethtool:ethtool sysctl:procps modprobe:kmod curl:curl nf
     nginx:nginx-light openssl:openssl ovs-vswitchd:openvswitch-switch suricata:suricata; do
     command -v "${pair%%:*}" >/dev/null || wanted="$wanted ${pair#*:}"
 done
-# With --all: also Prometheus, OpenVPN, and what the tests need to run Mininet and to boot a real systemd.
+# With --all: also Prometheus, OpenVPN, etcd, faketime, and what the tests need to run Mininet and to boot a real systemd.
 if [ "${1:-}" = --all ]; then
     for pair in prometheus:prometheus systemd-nspawn:systemd-container nsenter:util-linux openvpn:openvpn \
-        mn:mininet ping:iputils-ping; do
+        mn:mininet ping:iputils-ping etcd:etcd-server faketime:faketime; do
         command -v "${pair%%:*}" >/dev/null || wanted="$wanted ${pair#*:}"
     done
 fi

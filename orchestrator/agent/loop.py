@@ -5,6 +5,7 @@ import signal
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from itertools import cycle
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -38,7 +39,9 @@ TIMEOUT_S = 2.0
 class Agent:
     def __init__(self, settings: Settings, directory: Path) -> None:
         authority = directory / settings.ca if settings.ca else None
-        self._client = Client(settings.api, directory / settings.token_file, authority, timeout_s=TIMEOUT_S)
+        token_file = directory / settings.token_file
+        self._clients = cycle([Client(url, token_file, authority, timeout_s=TIMEOUT_S) for url in settings.api])
+        self._client = next(self._clients)
         self._path = f"/instances/{settings.instance}/reports"
         self._summariser = Summariser(settings, directory, time.monotonic())
         self._instructions = Instructions()
@@ -98,7 +101,7 @@ class Agent:
             answer = self._client.call("POST", self._path, content=report.model_dump_json(exclude_defaults=True))
             self._instructions = Instructions.model_validate(answer)
         except RechainError as error:
-            trouble = str(error)
+            trouble, self._client = str(error), next(self._clients)
         except ValidationError:
             trouble = "the daemon's answer is not one that this agent understands"
         if trouble != self._trouble:

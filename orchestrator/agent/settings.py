@@ -7,7 +7,7 @@ from pydantic import Field, PlainValidator
 
 from orchestrator.config import read_file, refuse_if_any, values
 from orchestrator.config.salvage import schema_problems
-from orchestrator.config.schema import Name, OneOrMore, Section, Text
+from orchestrator.config.schema import Name, OneOrMore, Section, Text, Url
 from orchestrator.config.source import Problem
 
 _ALERT_LOGS = ("alert_fast", "alert_json", "eve")
@@ -23,7 +23,7 @@ Logs = Annotated[list[Annotated[str, PlainValidator(_log)]], OneOrMore]
 
 
 class Settings(Section):
-    api: Annotated[str, PlainValidator(values.url)]
+    api: Annotated[list[Url], Field(min_length=1, max_length=16), OneOrMore]
     ca: Text | None = None
     instance: Name
     token_file: Text

@@ -68,6 +68,8 @@ def create_api(control: Control) -> ASGIApp:
     @api.get("/readyz", tags=["daemon"], response_model=dict[str, bool])
     async def readyz() -> dict[str, bool]:
         """200 when every chain is installed and admitted."""
+        if control.status.daemon.role == "standby":
+            raise HTTPException(503, "this daemon is standing by; /api/v1/daemon names the leader")
         # Causes describe the defences, so they are for those who hold a token.
         if waiting := [chain.name for chain in control.status.chains.values() if not chain.ready]:
             raise HTTPException(503, f"not ready: {', '.join(waiting)}; /api/v1/chains gives the cause")
@@ -77,4 +79,4 @@ def create_api(control: Control) -> ASGIApp:
     async def metrics() -> Response:
         return Response(generate_latest(registry), media_type=CONTENT_TYPE_LATEST)
 
-    return Access(api, control.controller.tokens)
+    return Access(api, control.controller.tokens, lambda: control.status.daemon)

@@ -1,13 +1,16 @@
 """Who may call what, and how often. It stands ahead of routing, so nothing under /api is read for a stranger."""
 
 import time
+from collections.abc import Callable
 from functools import lru_cache
+from urllib.parse import quote
 
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from orchestrator.allowance import Allowance
 from orchestrator.api.exchange import bearer, problem
 from orchestrator.report import MAX_REPORTS_PER_S
+from orchestrator.status import DaemonStatus
 from orchestrator.tokens import Holder, Role, Tokens
 
 # For each token, and for each address that calls without one. A hundred dashboards need a fifth of this.
@@ -19,6 +22,7 @@ CPU_SHARE = 0.4
 CPU_BURST_S = 0.25
 
 _HEALTH = ("/healthz", "/readyz", "/metrics")
+_EACH_DAEMONS_OWN = ("/api/v1/daemon", "/api/v1/reload")
 
 
 def _objection(holder: Holder, method: str, path: str) -> str | None:
@@ -30,9 +34,17 @@ def _objection(holder: Holder, method: str, path: str) -> str | None:
     return None
 
 
+def _referral(scope: Scope, leader: str | None) -> ASGIApp:
+    if leader is None:
+        return problem(503, "this daemon is standing by, and knows of no leader", {"Retry-After": "1"})
+    query = b"?" + scope["query_string"] if scope["query_string"] else b""
+    place = leader.rstrip("/") + quote(scope["raw_path"] + query, safe="/?&=%")
+    return problem(307, f"this daemon is standing by; the leader is at {leader}", {"Location": place})
+
+
 class Access:
-    def __init__(self, app: ASGIApp, tokens: Tokens) -> None:
-        self._app, self._tokens = app, tokens
+    def __init__(self, app: ASGIApp, tokens: Tokens, daemon: Callable[[], DaemonStatus]) -> None:
+        self._app, self._tokens, self._daemon = app, tokens, daemon
         self._allowance = lru_cache(maxsize=4096)(lambda caller, per_s: Allowance(per_s, BURST_S * per_s))
         self._free_s, self._spent_s = 0.0, 0.0
 
@@ -50,6 +62,8 @@ class Access:
             app = problem(401, detail, {"WWW-Authenticate": "Bearer"})
         elif path.startswith("/api") and holder and (objection := _objection(holder, scope["method"], path)):
             app = problem(403, objection)
+        elif path.startswith("/api") and path not in _EACH_DAEMONS_OWN and self._daemon().role == "standby":
+            app = _referral(scope, self._daemon().leader)
         await app(scope, receive, send)
 
     def _pace(self) -> None:

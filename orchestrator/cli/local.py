@@ -41,7 +41,7 @@ def agent(
 
     settings = load_settings(config)
     if check:
-        print(f"ok: {settings.instance} reports to {settings.api}")
+        print(f"ok: {settings.instance} reports to {' or '.join(settings.api)}")
         return
     start_logging()
     Agent(settings, config.parent).run()

@@ -44,8 +44,13 @@ def _decisions(remote: Remote, chain: str | None, limit: int) -> list[Any]:
 @calls_daemon
 def status(remote: Remote, chain: OfChain = None) -> None:
     """Show each chain's order, members and classes. Exits 5 unless all are ready."""
-    chains, problem = _chains(remote, chain), remote.call("GET", "daemon")["reload_problem"]
-    refused = [Text(f"the last reload was refused: {problem}", "red")] if problem else []
+    chains, daemon = _chains(remote, chain), remote.call("GET", "daemon")
+    problem = daemon["reload_problem"]
+    refused = [
+        Text(each, "red")
+        for each in (problem and f"the last reload was refused: {problem}", *daemon["problems"])
+        if each
+    ]
     _draw(remote, {"chains": chains}, lambda: Group(*map(words.chain_view, chains), *refused))
     raise typer.Exit(0 if all(each["ready"] for each in chains) else NOT_READY)
 

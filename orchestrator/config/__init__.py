@@ -27,6 +27,7 @@ class Config:
     api: schema.Api
     state_dir: Path
     path: Path
+    standby: schema.Standby | None = None
 
     @property
     def directory(self) -> Path:
@@ -58,7 +59,7 @@ def load_config(path: Path, *, only: Collection[str] = ()) -> Config:
         refuse_if_any(path, replace(source, repeats=[]), [each for each in problems if set(each.where[:1]) & set(only)])
     else:
         refuse_if_any(path, source, [*problems, *Consistency(file, topology, source.lines).problems()])
-    return Config(topology, file.openflow, file.sflow, file.api, path.parent / file.state_dir, path)
+    return Config(topology, file.openflow, file.sflow, file.api, path.parent / file.state_dir, path, file.standby)
 
 
 def _topology(file: schema.File) -> model.Topology:

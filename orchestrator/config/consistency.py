@@ -67,6 +67,8 @@ class Consistency:
                 ("api", "listen"),
                 f"the token would cross the network in the clear on {api.listen}; add tls: {{certificate, key}}",
             )
+        if self.file.standby and api.listen.host.is_unspecified and ("standby", "url") not in self.written:
+            yield Problem(("standby",), f"no client can be sent to {api.listen}; give this daemon's own address as url")
         if api.listen == openflow.listen:
             yield Problem(("api", "listen"), f"openflow listens on {api.listen} too; give each its own port")
 

@@ -28,7 +28,7 @@ MAX_PAYLOAD_BYTES = 1200
 MAX_LIFETIME_S = 366 * 24 * 3600
 MAX_BLOCKS = 4096
 
-_NEVER_EMPTY = ("must_drop", "must_pass", "respond", "match", "tls", "sflow")
+_NEVER_EMPTY = ("must_drop", "must_pass", "respond", "match", "tls", "sflow", "standby")
 _LOOPBACK = ip_address("127.0.0.1")
 
 
@@ -53,6 +53,7 @@ Port = Annotated[
 Prefix = Annotated[model.Prefix, PlainValidator(values.prefix, Annotated[str, Field(examples=["198.19.0.0/16"])])]
 Listen = Annotated[Address, PlainValidator(values.address, Annotated[str, Field(examples=["127.0.0.1:8080"])])]
 Text = Annotated[str, PlainValidator(values.text, str), Field(min_length=1)]
+Url = Annotated[str, PlainValidator(values.url, Annotated[str, Field(examples=["https://192.0.2.1:2379"])])]
 VlanId = Annotated[int, _number(1, 4094)]
 TransportPort = Annotated[int, _number(1, 65535)]
 Lifetime = Annotated[int, _number(1, MAX_LIFETIME_S)]
@@ -82,7 +83,7 @@ class Tls(Section):
 
 class MutualTls(Tls):
     authority: Text
-    """The certificate that has signed the switches' own."""
+    """The certificate that has signed the other side's own."""
 
 
 class OpenFlow(Section):
@@ -101,6 +102,16 @@ class Api(Section):
     listen: Listen = Address(_LOOPBACK, 8080)
     tls: Tls | None = None
     """Required beyond loopback."""
+
+
+class Standby(Section):
+    etcd: Annotated[list[Url], Field(min_length=1, max_length=16), OneOrMore]
+    """The servers' client URLs."""
+    cluster: Name = "rechain"
+    """Daemons with the same name stand in for each other."""
+    url: Url | None = None
+    """Where clients reach this daemon's API. Default: from api.listen."""
+    tls: MutualTls | None = None
 
 
 class Switch(Section):
@@ -223,6 +234,8 @@ class File(Section):
     openflow: OpenFlow = OpenFlow()
     sflow: SFlow | None = None
     api: Api = Api()
+    standby: Standby | None = None
+    """Elect one of several daemons through etcd."""
     state_dir: Text = "/var/lib/rechain"
     switches: dict[Name, Switch] = {}
     links: list[Link] = []
@@ -237,6 +250,8 @@ SECTIONS: dict[str, type[Section]] = {
     "openflow": OpenFlow,
     "sflow": SFlow,
     "api": Api,
+    "standby": Standby,
+    "standby.tls": MutualTls,
     "tls": Tls,
     "openflow.tls": MutualTls,
     "switches": Switch,

@@ -135,7 +135,7 @@ def url(value: object) -> str:
     except ValueError:
         sound = False
     if not sound or not word.isprintable():
-        raise ValueError("write the daemon's address as a URL, such as https://controller:8080")
+        raise ValueError("write a URL, such as https://controller:8080")
     if parts.scheme == "http" and not re.fullmatch(r"localhost|::1|127(\.[0-9]+){3}", parts.hostname or ""):
-        raise ValueError(f"the token would cross the network in the clear to {parts.hostname}; use https")
+        raise ValueError(f"secrets would cross the network in the clear to {parts.hostname}; use https")
     return word

@@ -136,7 +136,7 @@ class RechainApp(OSKenApp):  # type: ignore[misc]
         reply.set_xid(event.msg.xid)
         event.msg.datapath.send_msg(reply)
 
-    @set_ev_cls([events.EventOFPSwitchFeatures, events.EventOFPBarrierReply])  # type: ignore[untyped-decorator]
+    @set_ev_cls([events.EventOFPSwitchFeatures, events.EventOFPBarrierReply, events.EventOFPRoleReply])  # type: ignore[untyped-decorator]
     def reply(self, event: Any) -> None:
         event.msg.datapath.replied(event.msg.xid, [event.msg])
 

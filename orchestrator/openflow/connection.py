@@ -43,7 +43,7 @@ _UNPARSED = {
     ofp.OFPMP_TABLE_FEATURES: parser.OFPTableFeaturesStatsReply,
     ofp.OFPMP_METER_CONFIG: parser.OFPMeterConfigStatsReply,
 }
-_REPLIES = (ofp.OFPT_FEATURES_REPLY, ofp.OFPT_BARRIER_REPLY, ofp.OFPT_MULTIPART_REPLY)
+_REPLIES = (ofp.OFPT_ROLE_REPLY, ofp.OFPT_FEATURES_REPLY, ofp.OFPT_BARRIER_REPLY, ofp.OFPT_MULTIPART_REPLY)
 _MAX_PARSED_BYTES = 1 << 20
 _PARSERS = {
     ofp.OFPT_ERROR: parser.OFPErrorMsg,
@@ -51,6 +51,7 @@ _PARSERS = {
     ofp.OFPT_FEATURES_REPLY: parser.OFPSwitchFeatures,
     ofp.OFPT_PACKET_IN: parser.OFPPacketIn,
     ofp.OFPT_PORT_STATUS: parser.OFPPortStatus,
+    ofp.OFPT_ROLE_REPLY: parser.OFPRoleReply,
     ofp.OFPT_BARRIER_REPLY: parser.OFPBarrierReply,
     ofp.OFPT_MULTIPART_REPLY: parser.OFPMultipartReply,
 }
@@ -231,7 +232,9 @@ class Connection(asyncio.Protocol, ProtocolDesc):  # type: ignore[misc]
                 awaited.future.set_result(awaited.entries)
 
     def refused(self, xid: int, cause: str) -> None:
-        if xid in self._refusals:
+        if "IS_SLAVE" in cause:
+            self.close("another controller has taken charge of it")
+        elif xid in self._refusals:
             self._refusals[xid] = cause
         elif xid in self._waiting:
             self._fail(xid, f"the switch refused a request: {cause}")

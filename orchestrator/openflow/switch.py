@@ -102,6 +102,22 @@ class Switch:
             return None
         return wire.first_table_size(b"".join(parts[:1]))
 
+    async def read_generation(self) -> int:
+        (reply,) = await self.connection.request(parser.OFPRoleRequest(self.connection, ofp.OFPCR_ROLE_NOCHANGE, 0))
+        return int(reply.generation_id)
+
+    async def become_master(self, generation: int) -> bool:
+        """False if the switch has seen a later generation."""
+        try:
+            await self.connection.request(
+                parser.OFPRoleRequest(self.connection, ofp.OFPCR_ROLE_MASTER, generation % (1 << 64))
+            )
+        except NotConfirmed as error:
+            if self.closed.done():
+                raise
+            return "STALE" not in str(error)
+        return True
+
     async def count_meters(self) -> int:
         """How many meters the switch has that can drop by packets a second."""
         try:
@@ -137,6 +153,10 @@ class Switch:
         if port in self.ports or port == CONTROLLER:
             self._cookies[port] = cookie
             self.on_frame(port, frame, self.connection.received_s)
+
+    def caught_on_known_port(self, port: int) -> bool:
+        """Whether the last probe on a port came from a member or a link, and not from just anywhere."""
+        return port != CONTROLLER and Rule(0, (), (), self._cookies.get(port, 0)).slot != 1
 
     def shows(self, port: int, mark: int) -> bool:
         """Whether the last probe on a port was caught by a rule with this mark. A switch need not say which rule."""

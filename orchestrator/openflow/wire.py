@@ -1,7 +1,6 @@
 """Rules to and from OpenFlow messages. A rule that is written and read back compares equal to itself."""
 
 import struct
-import time
 from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
@@ -11,6 +10,7 @@ from os_ken.ofproto import ofproto_v1_3_parser as parser
 from os_ken.ofproto.ofproto_protocol import ProtocolDesc
 
 from chains.rules import VLAN_PRESENT, Action, Actions, Masked, Match, Purpose, Rule, Value, Verb
+from orchestrator import clock
 from orchestrator.errors import NotConfirmed
 
 _FIELD_TYPES = {field.name: field.type for field in ofp.oxm_types}
@@ -34,7 +34,7 @@ def add(datapath: Any, rule: Rule) -> Any:
         datapath,
         cookie=rule.cookie,
         priority=rule.priority,
-        hard_timeout=min(max(1, rule.owner - int(time.time())), 0xFFFF) if _is_timed(rule) else 0,
+        hard_timeout=min(max(1, rule.owner - int(clock.now_s())), 0xFFFF) if _is_timed(rule) else 0,
         flags=ofp.OFPFF_RESET_COUNTS,
         match=_encode_match(rule.match),
         instructions=instructions,

@@ -16,6 +16,10 @@ class Presence:
     def __init__(self, *, presumed: bool) -> None:
         self.sampling, self._sampled_s = presumed, -inf
 
+    @property
+    def stopped(self) -> bool:
+        return not self.sampling and self._sampled_s > -inf
+
     def update(self, own: Sequence[Port], ports: Ports, sorter: SampleSorter, now_s: float) -> None:
         if any(sorter.sampled[port] for port in own):
             self._sampled_s, self.sampling = now_s, True

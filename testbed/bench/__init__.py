@@ -14,11 +14,14 @@ from testbed.bench import (
     controller,
     fabric,
     failover,
+    faults,
     links,
     paper,
     pool,
     reaction,
+    scale,
     shifting,
+    soak,
     survival,
 )
 from testbed.bench.arena import Arena
@@ -40,6 +43,9 @@ BENCHMARKS: dict[str, Callable[[Arena], Result]] = {
     "api": api.run,
     "fabric": fabric.run,
     "links": links.run,
+    "faults": faults.run,
+    "scale": scale.run,
+    "soak": soak.run,
 }
 
 # These ask nothing of switches and members but that they carry the traffic.

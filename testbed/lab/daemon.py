@@ -1,8 +1,11 @@
 """Run rechain in the lab as an operator would: a config file, `rechain run`, and REST."""
 
+import os
 import signal
 import subprocess
+import time
 from collections.abc import Sequence
+from contextlib import nullcontext
 from functools import cached_property
 from typing import Any
 
@@ -12,38 +15,48 @@ import yaml
 from testbed import RECHAIN, LabError
 from testbed.lab.host import Word
 from testbed.lab.layout import CHAIN, Json
-from testbed.lab.switch import Switch
+from testbed.lab.switch import OPENFLOW_PORT, Switch
 from testbed.waiting import wait_for
 
-API = "127.0.0.1:8080"
+API_PORT = 8080
 
 
 class Daemon:
-    def __init__(self, host: Switch) -> None:
-        self._host = host
-        self.config_path = host.directory / "rechain.yaml"
-        self.state_dir = host.directory / "state"
+    def __init__(self, host: Switch, number: int = 0) -> None:
+        """Each further daemon on a host has the next number, and with it ports and files of its own."""
+        self._host, self._name = host, f"rechain{number or ''}"
+        self.openflow_port, self._api = OPENFLOW_PORT + number, f"127.0.0.1:{API_PORT + number}"
+        self.config_path = host.directory / f"{self._name}.yaml"
+        self.state_dir = host.directory / f"state{number or ''}"
         self.process: subprocess.Popen[bytes] | None = None
+        self.environment: dict[str, Word] = {}
+        self.cores: set[int] | None = None
+        self.started_s = 0.0
 
     @cached_property
-    def scheme(self) -> str:
-        return "https" if "tls" in yaml.safe_load(self.config_path.read_bytes())["api"] else "http"
+    def url(self) -> str:
+        return f"{'https' if 'tls' in yaml.safe_load(self.config_path.read_bytes())['api'] else 'http'}://{self._api}"
 
     def write(self, config: Json) -> None:
-        self.config_path.write_text(yaml.safe_dump(config | {"state_dir": str(self.state_dir)}, sort_keys=False))
+        own = {"state_dir": str(self.state_dir), "api": {"listen": self._api} | config.get("api", {})}
+        self.config_path.write_text(yaml.safe_dump(config | own, sort_keys=False))
 
-    def start(self, config: Json) -> None:
+    def start(self, config: Json, *, calling: bool = True) -> None:
+        """`calling`: have the switches call it as soon as it listens."""
         self.write(config)
-        self.process = process = self._host.start("rechain", *RECHAIN, "run", self.config_path)
+        settings, self.started_s = (f"{key}={value}" for key, value in self.environment.items()), time.monotonic()
+        self.process = process = self._host.start(self._name, *settings, *RECHAIN, "run", self.config_path)
+        if self.cores:
+            os.sched_setaffinity(process.pid, self.cores)
 
         def answering() -> bool:
-            self._host.check_running("rechain", process)
+            self._host.check_running(self._name, process)
             try:
                 return self.request("GET", "/healthz", token=False).is_success
             except LabError:
                 return False
 
-        with self._host.calling_afterwards():
+        with self._host.calling_afterwards() if calling else nullcontext():
             wait_for(answering, "rechain to start")
 
     def stop(self, how: signal.Signals = signal.SIGTERM) -> int | None:
@@ -64,7 +77,7 @@ class Daemon:
 
     @property
     def log(self) -> str:
-        return self._host.log("rechain")
+        return self._host.log(self._name)
 
     @property
     def token(self) -> str:
@@ -79,7 +92,7 @@ class Daemon:
             options["headers"] = {"Authorization": f"Bearer {self.token}"}
         try:
             with self._host.entered():
-                return self._client.request(method, f"{self.scheme}://{API}{path}", **options)
+                return self._client.request(method, f"{self.url}{path}", **options)
         except httpx.TransportError as error:
             raise LabError(f"the lab's daemon does not answer: {error}") from None
 

@@ -17,7 +17,7 @@ from typing import Literal
 
 LABS = Path("/run/rechain-lab")
 
-Kind = Literal["namespace", "cgroup", "process", "interface"]
+Kind = Literal["namespace", "cgroup", "process", "interface", "mount"]
 
 _KEEP = b"keep"
 _EXIT_S = 5.0
@@ -77,6 +77,8 @@ class Ledger:
         for kind, name in entries:
             if kind == "namespace":
                 subprocess.run(["ip", "netns", "delete", name], capture_output=True, check=False)
+            if kind == "mount":
+                subprocess.run(["umount", "--lazy", name], capture_output=True, check=False)
             while kind == "cgroup" and Path(name).exists() and time.monotonic() < deadline_s:
                 try:
                     Path(name).rmdir()

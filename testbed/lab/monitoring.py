@@ -34,7 +34,7 @@ class Monitoring:
         config["rule_files"] = [str(CONFIGS / "prometheus" / name) for name in config["rule_files"]]
         (job,) = config["scrape_configs"]
         job |= {"scrape_interval": f"{round(1000 * scrape_s)}ms"} if scrape_s else {}
-        if lab.daemon.scheme == "https":
+        if lab.daemon.url.startswith("https"):
             job |= {"scheme": "https", "tls_config": {"ca_file": AUTHORITY, "server_name": str(CONTROLLER)}}
         (host.directory / "prometheus.yml").write_text(yaml.safe_dump(config))
         options = "--config.file=prometheus.yml", f"--web.listen-address=127.0.0.1:{PROMETHEUS_PORT}"

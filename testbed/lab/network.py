@@ -12,7 +12,7 @@ from typing import get_args
 from testbed import LabError
 from testbed.lab import ends, members
 from testbed.lab.borrowing import borrow, require_spare
-from testbed.lab.daemon import API, Daemon
+from testbed.lab.daemon import Daemon
 from testbed.lab.host import Host, Word
 from testbed.lab.layout import Json, Layout, Port
 from testbed.lab.ledger import LABS, Ledger
@@ -69,7 +69,7 @@ class Lab:
         return {host.name: host for host in (self.switch, self.client, self.server, *self.instances.values())}
 
     def config(self) -> Json:
-        config: Json = self.layout.fresh_config() | {"api": {"listen": API}}
+        config: Json = self.layout.fresh_config() | {"api": {}}
         for function in config["functions"].values():
             if function["kind"] in get_args(members.IdsKind) and self.instances.keys() & function["instances"]:
                 function["kind"] = self.ids_kind

@@ -2,7 +2,7 @@
 
 import os
 import subprocess
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from itertools import product
 
@@ -82,6 +82,10 @@ class Switch(Host):
         """Have bridges call another controller, keeping their rules."""
         self.targets |= dict.fromkeys(bridges, target)
         self._script(*(f'set controller {name} target="{target}"' for name in bridges))
+
+    def call_all(self, ports: Iterable[int]) -> None:
+        """Have the first bridge call several daemons. A connection that stands is left alone."""
+        self.vsctl("set-controller", BRIDGE, *(f"tcp:127.0.0.1:{port}" for port in ports))
 
     @contextmanager
     def calling_afterwards(self) -> Iterator[None]:

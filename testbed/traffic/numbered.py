@@ -11,6 +11,7 @@ from scapy.layers.inet import UDP
 
 from testbed.lab.network import Lab
 from testbed.traffic.floods import to_server
+from testbed.traffic.judged import numbered
 from testbed.traffic.load import LEAD_S, Sending
 from testbed.traffic.sender import Burst
 
@@ -33,8 +34,7 @@ def arrivals(
 ) -> list[bool]:
     """Send the templates in turn, let the event happen meanwhile, and tell for each packet whether it arrived."""
     count = round(duration_s * RATE_PPS)
-    # The number and its complement add nothing to the checksum.
-    frames = [templates[n % len(templates)][: -_NUMBER.size] + _NUMBER.pack(n, ~n & 0xFFFFFFFF) for n in range(count)]
+    frames = [numbered(templates[number % len(templates)], number) for number in range(count)]
     with lab.server.entered(), socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as receiver:
         receiver.setsockopt(socket.SOL_SOCKET, _RCVBUFFORCE, 64 << 20)
         receiver.bind(("0.0.0.0", port))

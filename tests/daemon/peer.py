@@ -4,7 +4,7 @@ import socket
 import struct
 from contextlib import suppress
 
-HELLO, ECHO, FEATURES, PACKET_IN, PORT_STATUS, FLOW_MOD, MULTIPART, BARRIER = 0, 2, 5, 10, 12, 14, 18, 20
+HELLO, ECHO, FEATURES, PACKET_IN, PORT_STATUS, FLOW_MOD, MULTIPART, BARRIER, ROLE = 0, 2, 5, 10, 12, 14, 18, 20, 24
 
 
 def message(kind, body=b"", version=4, xid=0):
@@ -43,6 +43,7 @@ class Peer:
                     FEATURES: struct.pack("!QIBB2xII", dpid, 0, 1, 0, 0, 0),
                     MULTIPART: body[:2] + bytes(6) + ports,
                     BARRIER: b"",
+                    ROLE: body,
                 }
                 if kind in replies:
                     self.socket.sendall(alter(message(kind + 1, replies[kind], xid=xid)))

@@ -16,7 +16,7 @@ from testbed.waiting import wait_for
 from tests.daemon.peer import ECHO, FLOW_MOD, HELLO, PACKET_IN, PORT_STATUS, Peer, message, port
 from tests.daemon.running import running
 
-ATTACHED = 12  # More requests than it takes to be given rules.
+ATTACHED = 16  # More requests than it takes to be given rules.
 
 
 @pytest.fixture(scope="module")

@@ -1,10 +1,12 @@
 import json
 import sqlite3
+from contextlib import closing
 from ipaddress import ip_network
 
 import pytest
 
 from chains.blocks import Block
+from chains.labels import Labels
 from chains.model import Headers
 from orchestrator import history
 from orchestrator.errors import RechainError
@@ -89,49 +91,78 @@ def test_a_bad_file_is_refused_whole_with_its_line(api):
 
 def test_the_history_is_bounded_and_goes_on_after_a_restart(tmp_path, monkeypatch):
     monkeypatch.setattr(history, "KEPT_RECORDS", 50)
-    path = Store(tmp_path).path
     for _ in range(2):
-        record = History(path)
+        store = Store(tmp_path)
+        record = History(store.path, store.database.last_decision)
         for number in range(100):
             record.note("drain", f"change {number}")
         record.close()
-    assert [each.id for each in History(path).newest(1000, below=1000)] == list(range(200, 150, -1))
+        store.close()
+    assert [each.id for each in History(store.path, 0).newest(1000, below=1000)] == list(range(200, 150, -1))
 
 
-def test_a_store_of_format_1_opens_whole(tmp_path):
+BLOCK = {"id": "b", "headers": {"protocol": 17, "src": "198.19.0.0/16", "src_port": 53}, "chains": ["web"]}
+FORMAT_1 = {
+    ("pins", "web"): ([["ids", "ddos"], 5.5], Pin(("ids", "ddos"), 5.5)),
+    ("mode", "web"): ("observe", "observe"),
+    ("drains", "ids1"): (True, True),
+    ("blocks", "b"): (
+        BLOCK | {"expires_s": 9.5, "cause": "why", "function": None},
+        Block("b", Headers(17, ip_network("198.19.0.0/16"), None, 53), ("web",), 9.5, "why"),
+    ),
+    ("tokens", "noc"): (["read", None, "ab"], ("read", None, "ab")),
+    ("secrets", "admin"): ("cd", "cd"),
+    ("labels", "web"): ({"tag": 2000, "slots": {"ids": 1}}, Labels(2000, {"ids": 1})),
+    ("holders", "ids"): (["ids1"], ("ids1",)),
+    ("table_size", "1"): (512, 512),
+}
+
+
+def format_1(directory, *more):
     record = {"id": 4, "time": "2027-01-02T10:00:00Z", "chain": "web", "actor": "admin", "cause": "pin"}
     record |= {"change": "c", "seen": "s", "sentence": "c: s"}
-    with sqlite3.connect(tmp_path / "state.db") as database:
+    with closing(sqlite3.connect(directory / "state.db", isolation_level=None)) as database:
         database.executescript(f"""
-            CREATE TABLE pins (chain TEXT PRIMARY KEY, functions TEXT NOT NULL, expires_s REAL);
-            CREATE TABLE drains (instance TEXT PRIMARY KEY);
-            CREATE TABLE blocks (id, protocol, src, dst, src_port, dst_port, chains, expires_s, cause, function);
-            CREATE TABLE tokens (name TEXT PRIMARY KEY, role TEXT NOT NULL, instance TEXT, sha256 TEXT NOT NULL);
             CREATE TABLE facts (kind TEXT, name TEXT, value TEXT NOT NULL, PRIMARY KEY (kind, name));
             CREATE TABLE decisions (id INTEGER PRIMARY KEY, time_s REAL NOT NULL, chain TEXT, record TEXT NOT NULL);
-            INSERT INTO pins VALUES ('web', '["ids", "ddos"]', 5.5);
-            INSERT INTO drains VALUES ('ids1');
-            INSERT INTO blocks VALUES ('b', 17, '198.19.0.0/16', NULL, 53, NULL, '["web"]', 9.5, 'why', NULL);
-            INSERT INTO tokens VALUES ('noc', 'read', NULL, 'ab');
-            INSERT INTO facts VALUES ('mode', 'web', '"observe"');
             INSERT INTO decisions VALUES (4, 1, 'web', '{json.dumps(record)}');
             PRAGMA user_version = 1;
         """)
-    store = Store(tmp_path)
-    assert (store.pins(), store.drains(), store.facts("mode")) == (
-        {"web": Pin(("ids", "ddos"), 5.5)},
-        {"ids1"},
-        {"web": "observe"},
-    )
-    assert list(store.blocks()) == [
-        Block("b", Headers(17, ip_network("198.19.0.0/16"), None, 53), ("web",), 9.5, "why")
+        rows = [(*key, json.dumps(written)) for key, (written, _) in FORMAT_1.items()]
+        database.executemany("INSERT INTO facts VALUES (?, ?, ?)", [*more, *rows])
+
+
+def holds_format_1(store):
+    return all(store.facts(kind) == {name: value} for (kind, name), (_, value) in FORMAT_1.items())
+
+
+def test_a_store_of_format_1_opens_whole_and_is_written_back_whole(tmp_path):
+    format_1(tmp_path)
+    for _ in range(2):
+        with closing(Store(tmp_path)) as store:
+            assert (holds_format_1(store), store.database.damage) == (True, None)
+    assert [each.sentence for each in History(store.path, 4).newest(9, below=9)] == ["c: s"]
+
+
+def test_a_damaged_store_is_set_aside_each_time_and_what_can_be_read_is_kept(tmp_path):
+    format_1(tmp_path, ("pins", "shop", "[7"))
+    with closing(Store(tmp_path)) as store:
+        assert holds_format_1(store)
+    for text in ("not a database", "nor is this"):
+        (tmp_path / "state.db").write_text(text)
+        with closing(Store(tmp_path)) as store:
+            assert "file is not a database" in store.database.damage
+            store.set_fact("drains", "fw1", True)
+    assert sorted(each.read_bytes()[:14] for each in tmp_path.glob("state.db.damaged-*")) == [
+        b"SQLite format ",
+        b"nor is this",
+        b"not a database",
     ]
-    assert store.tokens() == [("noc", "read", None, "ab")]
-    assert [each.sentence for each in History(store.path).newest(9, below=9)] == ["c: s"]
 
 
-def test_a_store_that_cannot_be_read_is_named_and_left_as_it_is(tmp_path):
-    (tmp_path / "state.db").write_text("not a database")
-    with pytest.raises(RechainError, match=r"state\.db: file is not a database"):
+def test_a_store_from_a_later_version_is_refused_and_left_as_it_is(tmp_path):
+    with closing(sqlite3.connect(tmp_path / "state.db")) as database:
+        database.execute("PRAGMA user_version = 2")
+    with pytest.raises(RechainError, match="from a newer rechain"):
         Store(tmp_path)
-    assert (tmp_path / "state.db").read_text() == "not a database"
+    assert [each.name for each in tmp_path.iterdir()] == ["state.db"]

@@ -4,9 +4,9 @@ from testbed.bench.port_steering import steer
 from testbed.lab.network import Capacities
 from testbed.scenario import Phase, play
 from testbed.traffic.floods import FLOODS
+from testbed.traffic.judged import benign
 from testbed.waiting import wait_for
 from tests.lab.floods import flood_until
-from tests.lab.taps import benign
 
 pytestmark = pytest.mark.alone
 

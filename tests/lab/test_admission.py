@@ -1,7 +1,8 @@
 import pytest
 
+from testbed.traffic.judged import ATTACK, MARK, attacks, benign, repeating
+from testbed.traffic.taps import Tap, flush
 from testbed.waiting import wait_for
-from tests.lab.taps import ATTACK, MARK, Tap, attacks, benign, flush, repeating
 
 PROBE_MAC = bytes.fromhex("027263686e")
 FILTER_TAGGED = "net.bridge.bridge-nf-filter-vlan-tagged"

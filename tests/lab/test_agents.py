@@ -8,9 +8,10 @@ from testbed.lab.members import FILES
 from testbed.lab.network import Capacities
 from testbed.scenario import Phase, play
 from testbed.traffic.floods import FLOODS, datagrams, mixed
+from testbed.traffic.judged import MARK, attacks, benign, repeating, reply
+from testbed.traffic.taps import Tap, flush
 from testbed.waiting import wait_for
 from tests.lab.floods import flood_until, shed
-from tests.lab.taps import MARK, Tap, attacks, benign, flush, repeating, reply
 
 EVE = "%YAML 1.1\n---\noutputs:\n  - eve-log: {enabled: yes, filename: eve.json, types: [alert, flow, stats]}\n"
 

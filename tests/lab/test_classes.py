@@ -10,9 +10,9 @@ from testbed.addresses import ATTACKERS
 from testbed.lab.network import Capacities
 from testbed.scenario import Phase, play
 from testbed.traffic.floods import FLOODS, datagrams, disguised, mixed
+from testbed.traffic.taps import Tap
 from testbed.waiting import wait_for
 from tests.lab.floods import CALM, flood_until, shed
-from tests.lab.taps import Tap
 
 pytestmark = pytest.mark.alone
 

@@ -14,9 +14,11 @@ from testbed.lab.limits import limit_link
 from testbed.lab.network import Capacities
 from testbed.lab.tunnel import WIRE
 from testbed.traffic.floods import FLOODS, datagrams, mixed
+from testbed.traffic.judged import ATTACK, MARK, attacks, benign
+from testbed.traffic.taps import Tap, flush
 from testbed.waiting import wait_for
 from tests.lab.floods import flood_until, shed
-from tests.lab.taps import ATTACK, MARK, Tap, attacks, benign, connections, flush, numbered_traffic
+from tests.lab.taps import connections, numbered_traffic
 from tests.lab.test_steering import every_sort_of_frame
 
 ORDERS = list(permutations(["ddos", "firewall", "ids"]))

@@ -7,10 +7,12 @@ import pytest
 
 from testbed.lab.network import Capacities
 from testbed.traffic.floods import FLOODS
+from testbed.traffic.judged import ATTACK, attacks
 from testbed.traffic.load import LEAD_S, Sending
 from testbed.traffic.sender import Burst
+from testbed.traffic.taps import Tap, flush
 from testbed.waiting import wait_for
-from tests.lab.taps import ATTACK, Tap, attacks, connections, flush
+from tests.lab.taps import connections
 
 
 def start_with_bypass(lab, function, **chain):

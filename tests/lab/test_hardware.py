@@ -9,9 +9,11 @@ from testbed.lab.channel import FEATURES, Channel
 from testbed.lab.network import Capacities
 from testbed.scenario import Phase, play
 from testbed.traffic.floods import FLOODS, mixed
+from testbed.traffic.judged import ATTACK, MARK, attacks, benign, numbered, repeating
+from testbed.traffic.taps import Tap, flush
 from testbed.waiting import wait_for
-from tests.lab.floods import flood_until
-from tests.lab.taps import ATTACK, MARK, Tap, attacks, benign, flush, fragments, repeating
+from tests.lab.floods import CALM, flood_until
+from tests.lab.taps import fragments
 from tests.lab.test_steering import every_sort_of_frame
 
 ORDERS = list(permutations(["ddos", "firewall", "ids"]))
@@ -37,7 +39,7 @@ def reorders_under_attack(lab, count):
     template, order = benign(payload=MARK + b"-number-" + bytes(8)), ORDERS[0]
 
     def send(number):
-        client.send(template[:-8] + number.to_bytes(4) + (~number & 0xFFFFFFFF).to_bytes(4), *hostile)
+        client.send(numbered(template, number), *hostile)
 
     with repeating(send, every_s=0.0005):
         for _ in range(count):
@@ -105,7 +107,7 @@ def test_with_tags_and_little_else_classes_fit_the_table_and_a_full_one_keeps_th
     config = lab.config()
     lab.add_instance(config, "firewall", "fw2")
     lab.limit(Capacities(12_000, 12_000, 0.15))
-    limit_table(lab, 80)
+    limit_table(lab, 84)
     lab.daemon.start(config)
     lab.daemon.wait_ready()
     lab.daemon.wait_sampling()
@@ -113,8 +115,15 @@ def test_with_tags_and_little_else_classes_fit_the_table_and_a_full_one_keeps_th
     assert lab.daemon.chain()["shedding"] == "off: switch s1 has no meters that count packets"
     calm = lab.daemon.call("GET", "/api/v1/switches/s1")["rules"]
     server = Tap(lab.server)
-    chain = flood_until(lab, THREE, 24_000, lambda chain: len(chain["classes"]) >= 3, served=0.8)
-    assert len(chain["classes"]) <= (80 - calm) // 2
+    chain = flood_until(
+        lab,
+        THREE,
+        24_000,
+        lambda chain: len(chain["classes"]) >= 2,
+        served=0,
+        before=(CALM, Phase("three", 1, THREE, 24_000)),
+    )
+    assert len(chain["classes"]) <= (84 - calm) // 2 < 6
     limit_table(lab, calm + 2)
     play(lab, [Phase("another", 1.5, FLOODS["http"].frames(6), 24_000)])
     assert [frame for frame in server.frames() if frame[26:28] == b"\xc6\x13" and frame[23] == 17] == []

@@ -10,8 +10,10 @@ from scapy.layers.inet import UDP
 
 from testbed.addresses import USERS
 from testbed.traffic.floods import to_server
+from testbed.traffic.judged import MARK, benign, reply
+from testbed.traffic.taps import Tap, flush
 from testbed.waiting import wait_for
-from tests.lab.taps import MARK, Tap, benign, connections, flush, fragments, numbered_traffic, reply
+from tests.lab.taps import connections, fragments, numbered_traffic
 
 
 def start(lab, config):

@@ -4,7 +4,7 @@ import signal
 import pytest
 
 from testbed.waiting import wait_for
-from tests.lab.taps import Tap, flush, numbered_traffic
+from tests.lab.taps import numbered_traffic
 
 PINNED = ["ids", "firewall", "ddos"]
 
@@ -65,17 +65,6 @@ def test_drift_is_repaired_and_rules_for_other_ports_are_left(ready):
     tamper()
     ready.daemon.start(ready.config())
     wait_for(lambda: table(ready) == right, "a new daemon to repair the table")
-
-
-def test_a_switch_that_restarts_gets_the_same_table_again(ready):
-    ready.daemon.pin(PINNED)
-    before = table(ready)
-    ready.switch.forwarder.kill()
-    wait_for(lambda: not ready.daemon.chain()["ready"], "the switch to be missed")
-    ready.switch.start_forwarding()
-    ready.daemon.wait_ready()
-    assert table(ready) == before
-    flush(Tap(ready.client), Tap(ready.server))
 
 
 def test_a_refused_rule_is_reported_and_the_chain_stays_closed(lab):

@@ -8,9 +8,11 @@ import pytest
 
 from testbed.lab.network import Capacities
 from testbed.traffic.floods import FLOODS
+from testbed.traffic.judged import MARK, benign
+from testbed.traffic.taps import Tap, flush
 from testbed.waiting import wait_for
 from tests.lab.floods import flood_until
-from tests.lab.taps import MARK, Tap, benign, connections, flush, numbered_traffic
+from tests.lab.taps import connections, numbered_traffic
 
 
 def reload(lab, config):

@@ -4,21 +4,10 @@ from random import Random
 from scapy.layers.l2 import ARP
 
 from testbed.addresses import CLIENT_MAC
+from testbed.traffic.judged import ATTACK, ETHER, MARK, attacks, benign
+from testbed.traffic.taps import ETHERNET, Tap, flush
 from testbed.waiting import wait_for
-from tests.lab.taps import (
-    ATTACK,
-    ETHER,
-    ETHERNET,
-    MARK,
-    Tap,
-    attacks,
-    benign,
-    connections,
-    flush,
-    fragments,
-    numbered_traffic,
-    tag,
-)
+from tests.lab.taps import connections, fragments, numbered_traffic, tag
 
 ORDERS = list(permutations(["ddos", "firewall", "ids"]))
 

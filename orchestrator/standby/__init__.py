@@ -1,0 +1,1 @@
+"""Several daemons, of which one leads. Only this package knows etcd."""
