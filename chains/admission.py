@@ -130,7 +130,7 @@ class Admission:
         self.dead = first in _GONE or (first in _DEATH and (self.dead or self._round >= self._grace_ends))
         self.state, self._trusted, self._clean_rounds = State.FAILED, False, 0
 
-    def next_round(self, *, busy: bool) -> list[Check]:
+    def next_round(self, *, busy: bool, checking: bool = True) -> list[Check]:
         """Judge the round that has ended, and return the checks to send in the next.
 
         `busy`: the member is overloaded, yet shows that it is at work.
@@ -149,7 +149,7 @@ class Admission:
             self.state, self._trusted, self.dead, self._admitted_round = State.ADMITTED, False, False, self._round
             self._faults = {}
 
-        due = list(self._unanswered)[:MAX_CHECKS_PER_ROUND] or [next(self._rotation)]
+        due = list(self._unanswered)[:MAX_CHECKS_PER_ROUND] or ([next(self._rotation)] if checking else [])
         for check in due:
             self._unanswered[check] = self._unanswered.pop(check, 0) + (answering and not busy)
         return due

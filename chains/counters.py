@@ -1,5 +1,6 @@
 """A packet counter over the last few seconds, readable at any moment between its samples."""
 
+from array import array
 from bisect import bisect_right
 from typing import TypeVar
 
@@ -16,8 +17,7 @@ def growth(total: Count, before: Count) -> Count:
 
 class Series:
     def __init__(self) -> None:
-        self._times: list[float] = []
-        self._counts: list[float] = []
+        self._times, self._counts = array("d"), array("d")
 
     def add(self, time_s: float, packets: float) -> None:
         """Record the packets counted since the previous sample."""

@@ -77,6 +77,10 @@ class Span:
     def ports(self) -> tuple[Port, Port]:
         return self.outside, self.inside
 
+    @property
+    def switches(self) -> tuple[str, str]:
+        return self.outside.switch, self.inside.switch
+
     def entrance(self, direction: Direction) -> Port:
         return self.outside if direction is Direction.INBOUND else self.inside
 
@@ -197,7 +201,7 @@ class Topology:
     def fabrics(self) -> list["Topology"]:
         """The parts that links hold together. No packet goes from one to another, so each is run by itself."""
         parts = []
-        for group in joined(self.switches, self.links):
+        for group in joined(self.switches, (link.switches for link in self.links)):
             chains = {name: each for name, each in self.chains.items() if each.outside.switch in group}
             functions = {name: self.functions[name] for chain in chains.values() for name in chain.functions}
             links = tuple(each for each in self.links if each.outside.switch in group)
@@ -209,24 +213,37 @@ class Topology:
         return next(each for each in self.fabrics if switch in each.switches)
 
     def chains_through(self, function: str) -> list[Chain]:
-        return [chain for chain in self.chains.values() if function in chain.functions]
+        return self._users.get(function, [])
 
     def switches_of(self, chain: Chain) -> list[str]:
         """Those with its edges and members. Its packets may cross others on their way."""
-        spans = [chain, *self.instances(self.functions[name] for name in chain.functions if name in self.functions)]
-        return list(dict.fromkeys(port.switch for span in spans for port in span.ports))
+        return self._switches[chain.name]
+
+    @cached_property
+    def _users(self) -> dict[str, list[Chain]]:
+        users: dict[str, list[Chain]] = {}
+        for chain in self.chains.values():
+            for name in chain.functions:
+                users.setdefault(name, []).append(chain)
+        return users
+
+    @cached_property
+    def _switches(self) -> dict[str, list[str]]:
+        switches = {}
+        for chain in self.chains.values():
+            spans = [chain, *self.instances(self.functions[name] for name in chain.functions if name in self.functions)]
+            switches[chain.name] = list(dict.fromkeys(name for span in spans for name in span.switches))
+        return switches
 
     @staticmethod
     def instances(functions: Iterable[Function]) -> list[Instance]:
         return [each for function in functions for each in function.instances]
 
 
-def joined(switches: Iterable[str], links: Iterable[Link]) -> list[set[str]]:
-    """The groups of switches that these links connect."""
-    groups = {name: {name} for name in switches}
-    for link in links:
-        one, other = sorted((groups.get(port.switch, set()) for port in link.ports), key=len)
-        if one and one is not other:
-            other |= one
-            groups |= dict.fromkeys(one, other)
+def joined(names: Iterable[str], ties: Iterable[Iterable[str]]) -> list[set[str]]:
+    """The groups of names that the ties connect."""
+    groups = {name: {name} for name in names}
+    for tie in ties:
+        whole = set().union(*(groups.get(name, ()) for name in tie))
+        groups |= dict.fromkeys(whole, whole)
     return list({id(group): group for group in groups.values()}.values())

@@ -5,7 +5,6 @@ from math import inf
 
 from chains.capacity import Costs
 from chains.estimate import Observation
-from chains.gauge import FLOOD_MIN_PPS
 from chains.planner import TIE
 from chains.shedding import FILL, Budget, Strain, burdened, limits_pps
 from chains.streams import Stream, total_work
@@ -26,7 +25,10 @@ class Shedder:
     def __init__(self) -> None:
         self.strain = Strain()
         self._budgets: dict[str, Budget] = {}
-        self._stepped = False
+
+    def resume(self, name: str, now_s: float) -> None:
+        """An earlier daemon's meters hold traffic to this function's budget."""
+        self._budgets[name] = Budget(FILL, now_s, now_s, 0.0, was_cut=True)
 
     def step(
         self,
@@ -45,13 +47,9 @@ class Shedder:
             if name in holding and name in self._budgets:
                 budget = self._budgets[name]
                 budgets[name] = budget.after(seen, now_s, strained=strained) if demand[name] > budget.fill else budget
-            elif (
-                name in holding and not self._stepped and seen.offered_pps >= FLOOD_MIN_PPS
-            ):  # By an earlier daemon, which is taken to have filled it.
-                budgets[name] = Budget(FILL, now_s, now_s, seen.delay_s, was_cut=True)
             elif demand[name] > (FILL if losing else FAR_OVER if seen.capacity.costs else inf):
                 budgets[name] = Budget.first(seen, now_s, strained=strained)
-        self._budgets, self._stepped = budgets, True
+        self._budgets = budgets
         fills = {name: budget.fill for name, budget in budgets.items()}
         for each, limit_pps in zip(floods, limits_pps(list(floods.values()), others, costs, fills), strict=True):
             passed_pps = (each.limit_pps or 0.0) * (1 - max(each.drops.values()))

@@ -18,7 +18,7 @@ from chains.plan import ClassPlan
 from chains.planner import Cause
 from chains.routing import Mixed, droppers, rerouted, soonest, split
 from chains.shedder import Shedder
-from chains.shedding import Strain
+from chains.shedding import FILL, Strain, burdened
 from chains.streams import Route, Stream, reach, route_words, total_work, whole
 from chains.weighing import Class
 
@@ -55,7 +55,10 @@ class Strategy:
         self.books: dict[str, ClassBook] = {}
         self.held_fragments: Collection[str] = ()
         """The chains whose fragments keep to the configured order."""
-        self._split_s = self._resumed_s = -inf
+        self._split_s = -inf
+        self._active: dict[str, ClassBook] = {}
+        self._resumed_s: float | None = None
+        self._assumed: dict[str, Costs] = {}
         self._shedder = Shedder()
         self._observations: Mapping[str, Observation] = {}
         self._allowlist = topology.allowlist
@@ -82,7 +85,7 @@ class Strategy:
         """Carry on with the classes and limits that the switches hold."""
         if classes and self._seeking(name):
             self.books[name].keep(Class.resumed(*each, now_s) for each in classes[: self.books[name].chain.max_classes])
-            self._resumed_s = now_s
+            self._resumed_s = now_s if any(limit_pps for _, limit_pps in classes) else self._resumed_s
 
     def make_room(self, chains: Collection[str], rules: int) -> bool:
         """Give up classes of these chains, and tell whether they had any."""
@@ -112,13 +115,14 @@ class Strategy:
         portions: Portions,
         settled: Collection[str],
     ) -> None:
-        """`settled` names the chains whose routes outlast the window."""
+        """For the chains whose functions are observed. `settled` names those whose routes outlast the window."""
+        self._active = {name: book for name, book in self.books.items() if book.chain.functions[0] in observations}
         self._observations, now_s = observations, window.end_s
         before = {
-            name: {each: (each.route, each.limit_pps) for each in book.classes} for name, book in self.books.items()
+            name: {each: (each.route, each.limit_pps) for each in book.classes} for name, book in self._active.items()
         }
         counted_pps, sampled_pps = entering
-        for name, book in self.books.items():
+        for name, book in self._active.items():
             governor = self._governors[name]
             seeking = self._seeking(name)
             own = {each: observations[each] for each in book.chain.functions}
@@ -126,21 +130,25 @@ class Strategy:
                 book.update_unsampled(own, counted_pps, now_s, seeking=seeking)
             else:
                 book.update(own, window, governor.order, seeking=seeking, needed=any(before.values()))
-        if any(before.values()) or any(book.classes for book in self.books.values()):
-            one_in = max(book.samples.one_in for book in self.books.values())
+        if any(before.values()) or any(book.classes for book in self._active.values()):
+            one_in = max(book.samples.one_in for book in self._active.values())
             strain = self._shedder.strain
             self._shedder.strain = (
                 Strain() if sampled_pps is None else strain.after(counted_pps, sampled_pps, one_in, now_s)
             )
             costs = self._costs()
             self._route(costs, now_s)
-            for book in self.books.values():
+            for book in self._active.values():
                 book.keep_within_rule_budget()
-            if now_s - self._resumed_s >= RESUME_S:
+            if self._resumed_s is None:
                 self._shed(costs, now_s)
-            for name, book in self.books.items():
+            elif now_s - self._resumed_s >= RESUME_S:
+                self._assume_filled(now_s)
+            for name, book in self._active.items():
                 self._record(book, before[name], costs, now_s)
-        for name, book in self.books.items():
+        else:
+            self._resumed_s, self._assumed = None, {}
+        for name, book in self._active.items():
             governor = self._governors[name]
             if sampled_pps is not None and any(each.route for each in book.classes):
                 self._estimates[name] = self._as_if_one_order(book)
@@ -157,6 +165,7 @@ class Strategy:
         peers_pps = median(1 / costs.pass_s for costs in known.values()) if known else 0.0
         return {
             name: known.get(name)
+            or self._assumed.get(name)
             or Costs.flat(max(peers_pps, UNKNOWN_HEADROOM * seen.capacity.proven_pps, FLOOD_MIN_PPS))
             for name, seen in self._observations.items()
         } | {name: costs for name, seen in self._trunks.items() if (costs := seen.capacity.costs or seen.costs)}
@@ -167,7 +176,7 @@ class Strategy:
             Stream(seen.readings[Direction.OUTBOUND].offered_pps, whole((name,)))
             for name, seen in self._observations.items()
         ]
-        for name, book in self.books.items():
+        for name, book in self._active.items():
             for each in (*book.classes, book.rest):
                 if each not in leaving_out:
                     stream = self._stream(name, each)
@@ -176,7 +185,7 @@ class Strategy:
 
     def _route(self, costs: Mapping[str, Costs], now_s: float) -> None:
         mixed: dict[Class, Mixed] = {}
-        for name, book in self.books.items():
+        for name, book in self._active.items():
             for each in book.classes:
                 held = each.signature.fragment and name in self.held_fragments
                 orders = (book.chain.functions,) if held else permitted_orders(book.chain, droppers(each.drops))
@@ -238,9 +247,19 @@ class Strategy:
                 )
             )
 
+    def _assume_filled(self, now_s: float) -> None:
+        """What the adopted meters let in is taken to be all that their functions should get, until more is learned."""
+        self._resumed_s, loads_pps = None, total_work(self._streams(), dict.fromkeys(self._observations, Costs(1, 1)))
+        metered = (
+            self._stream(name, each) for name, book in self._active.items() for each in book.classes if each.limit_pps
+        )
+        for name in {name for stream in metered for name in burdened(stream)} & loads_pps.keys():
+            self._assumed[name] = Costs.flat(max(loads_pps[name], FLOOD_MIN_PPS) / FILL)
+            self._shedder.resume(name, now_s)
+
     def _shed(self, costs: Mapping[str, Costs], now_s: float) -> None:
         floods = {}
-        for name, book in self.books.items():
+        for name, book in self._active.items():
             for each in book.classes:
                 if book.fit.has_meters and each.route and book.sheddable(each):
                     floods[each] = self._stream(name, each)

@@ -64,7 +64,7 @@ async def take_charge(switch: Switch, identity: bytes, cluster: Cluster | None, 
         if now_s - checked_s >= CHECK_S or switch.closed.done():
             checked_s = now_s
             async with asyncio.timeout(ANSWER_S):
-                await switch.connection.attempt([])
+                await switch.ping()
 
 
 async def _become_master(switch: Switch, cluster: Cluster | None) -> bool:

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Sequence
 from math import inf
@@ -31,8 +32,9 @@ from orchestrator.witness import Witness, dropped_headers, dropping_matches
 
 log = logging.getLogger(__name__)
 
-# Loads in a snapshot are at most this old. Changes of order or state are published at once.
+# Loads in a snapshot are this old, or this many times as old as a snapshot takes to make. Changes come sooner.
 STATUS_S = 0.15
+STATUS_COST, CHANGE_COST = 50, 8
 
 CONFIRM_TIMEOUT_S = 5.0
 
@@ -51,7 +53,7 @@ class Controller:
         blocks = Blocks(self.topology, store, history, self._blocks_changed)
         self.memory = Memory(store, history, blocks, identity_of(config))
         self.pins = Pins(self.memory, self._replan)
-        self.fabrics = Fabrics(self.topology, self.memory, self.publish)
+        self.fabrics = Fabrics(self.topology, self.memory, self._ticked)
         self.health = Health(self.memory, self.pins)
         self._restore()
         self.collector = Collector(config.sflow.allow, self.fabrics) if config.sflow else None
@@ -77,7 +79,7 @@ class Controller:
             self.health.check(self._loop.time())
             if self.cluster:
                 self.cluster.pulse(len(self._claimed))
-            self.publish(False)
+            self._ticked(False)
             on_beat()
 
     async def serve(self, switch: Switch) -> None:
@@ -86,11 +88,13 @@ class Controller:
         if switch.dpid in self._claimed:
             raise NotConfirmed(f"switch {name} is connected already")
         self._claimed.add(switch.dpid)
+        self.fabrics.arriving.add(name)
         try:
             await take_charge(switch, self.memory.identity, self.cluster, lambda: self._hold_off(name))
             self.fabrics.held_off.pop(name, None)
             async with asyncio.timeout(CONFIRM_TIMEOUT_S):
                 attachment = await Attachment.read(name, switch, self.memory.store, self.history)
+            await self.fabrics.await_company(name)
             if self._name_of(switch) != name or self._standing_by:
                 raise NotConfirmed("the config has changed under it")
             held = f"holding {len(attachment.reconciler.installed)} rules"
@@ -105,6 +109,7 @@ class Controller:
             )
         finally:
             self._claimed.remove(switch.dpid)
+            self.fabrics.arriving.discard(name)
             self.fabrics.held_off.pop(name, None)
             if (own := self.fabrics.attachments.get(name)) and own.switch is switch:
                 switch.connection.close("the daemon is done with it")
@@ -151,21 +156,29 @@ class Controller:
         finally:
             self.publish()
 
-    def publish(self, changed: bool = True) -> None:
-        now_s = self._loop.time()
-        if changed or now_s - self._published_s >= STATUS_S:
-            self._published_s, memory, cluster = now_s, self.memory, self.cluster
-            learned = ((name, each.costs) for (name, instance), each in memory.capacities.items() if not instance)
-            capacities_pps = {name: 1 / costs.pass_s for name, costs in learned if costs}
-            for name, governor in memory.governors.items():
-                self.history.take(name, governor.journal, capacities_pps, clock.now_s() - now_s)
-            daemon = DaemonStatus(
-                *(round(max(self._lags_s), 4), dict(self.reloads), self.reload_problem, self.history.lost),
-                role="alone" if cluster is None else "leader" if cluster.leading else "standby",
-                leader=(cluster.url if cluster.leading else cluster.leader_url) if cluster else None,
-                problems=tuple(filter(None, [*self.health.problems, cluster.problem if cluster else None])),
-            )
-            self.status = take_status(self.topology, memory, self.fabrics, self.collector, daemon, now_s)
+    def _ticked(self, changed: bool) -> None:
+        """However large the network, snapshots take a small share of the loop."""
+        self._stale |= changed
+        if self._loop.time() - self._published_s >= (
+            CHANGE_COST * self._cost_s if self._stale else max(STATUS_S, STATUS_COST * self._cost_s)
+        ):
+            self.publish()
+
+    def publish(self) -> None:
+        now_s, began_s = self._loop.time(), time.thread_time()
+        self._published_s, memory, cluster = now_s, self.memory, self.cluster
+        learned = ((name, each.costs) for (name, instance), each in memory.capacities.items() if not instance)
+        capacities_pps = {name: 1 / costs.pass_s for name, costs in learned if costs}
+        for name, governor in memory.governors.items():
+            self.history.take(name, governor.journal, capacities_pps, clock.now_s() - now_s)
+        daemon = DaemonStatus(
+            *(round(max(self._lags_s), 4), dict(self.reloads), self.reload_problem, self.history.lost),
+            role="alone" if cluster is None else "leader" if cluster.leading else "standby",
+            leader=(cluster.url if cluster.leading else cluster.leader_url) if cluster else None,
+            problems=tuple(filter(None, [*self.health.problems, cluster.problem if cluster else None])),
+        )
+        self.status = take_status(self.topology, memory, self.fabrics, self.collector, daemon, now_s)
+        self._stale, self._cost_s = False, time.thread_time() - began_s
 
     async def shared(self) -> None:
         """Wait until a standby would know of every change so far."""

@@ -17,6 +17,8 @@ from orchestrator.session import Session
 
 log = logging.getLogger(__name__)
 
+COMPANY_S, COMPANY_POLL_S = 1.0, 0.005
+
 
 class Fabrics:
     def __init__(self, topology: Topology, memory: Memory, on_tick: Callable[[bool], None]) -> None:
@@ -27,11 +29,23 @@ class Fabrics:
         """By the name of any of its switches."""
         self.held_off: dict[str, str] = {}
         """Switches that are connected and another daemon's, each with the words for that."""
+        self.arriving: set[str] = set()
+        """Switches that have connected, and are being read."""
         self.stopping = False
         self._vigils: dict[str, asyncio.Task[None]] = {}
 
     def __iter__(self) -> Iterator[Session]:
         return iter(dict.fromkeys(self.sessions.values()))
+
+    async def await_company(self, switch: str) -> None:
+        """Switches that connect together are attached together, so that their session starts once."""
+        self.arriving.discard(switch)
+        for _ in range(round(COMPANY_S / COMPANY_POLL_S)):
+            if switch not in self._topology.switches or self.arriving.isdisjoint(
+                self._topology.fabric_of(switch).switches
+            ):
+                return
+            await asyncio.sleep(COMPANY_POLL_S)
 
     def attach(self, attachment: Attachment) -> None:
         self.attachments[attachment.name] = attachment
@@ -39,7 +53,10 @@ class Fabrics:
             vigil.cancel()
         if session := self.sessions.get(attachment.name):
             self._end(session)
-        self.arrange()
+        if len(self._topology.fabric_of(attachment.name).switches) > 1:
+            asyncio.get_running_loop().call_later(2 * COMPANY_POLL_S, self.arrange)
+        else:
+            self.arrange()
 
     def let_go(self, cause: str) -> None:
         for each in self.attachments.values():
@@ -103,7 +120,7 @@ class Fabrics:
         names = dict.fromkeys(switches)
         away = [name for name in names if name not in self.attachments or self.attachments[name].away]
         idle = (self._topology.fabric_of(name) for name in names if name not in self.sessions and name not in away)
-        return list(dict.fromkeys([*away, *(name for fabric in idle for name in self._awaited(fabric))]))
+        return list(dict.fromkeys([*away, *(name for fabric in idle for name in [*self._awaited(fabric)] or names)]))
 
     def _awaited(self, fabric: Topology) -> Iterator[str]:
         """Switches that traffic is being sent to, and whose rules are not known. No rule is touched until they are."""

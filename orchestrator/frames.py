@@ -1,13 +1,15 @@
 """Build probe frames. scapy builds each one once; labelling it or numbering it afterwards is a splice of bytes."""
 
 import struct
-from functools import cache
+from functools import cache, lru_cache
 from ipaddress import ip_network
 from zlib import crc32
 
 from scapy.config import conf
+from scapy.interfaces import IFACES
 
 conf.route_autoload = conf.route6_autoload = False  # Probes are never routed, and a sandbox may hide the tables.
+IFACES.reload = lambda: None  # Listing them takes seconds on a host with hundreds.
 
 from scapy.layers.inet import ICMP, IP, TCP, UDP, fragment  # noqa: E402
 from scapy.layers.inet6 import ICMPv6EchoRequest, IPv6, IPv6ExtHdrFragment, fragment6  # noqa: E402
@@ -67,6 +69,7 @@ def sender_of(frame: bytes) -> bytes | None:
     return bare[HEADER_BYTES : HEADER_BYTES + IDENTITY_BYTES] if is_heartbeat else None
 
 
+@lru_cache(maxsize=1024)
 def must_drop_frame(must_drop: MustDrop, serial: int, *, tracking: bool = False, ipv6: bool = False) -> bytes:
     """Each serial gives a new flow, so that the member's rules judge it and not its memory of the last one.
 
@@ -114,14 +117,28 @@ def segment_frame(
     connection: Headers, serial: int, direction: Direction, flags: str, seq: int, ack: int, payload: bytes = b""
 ) -> bytes:
     """A TCP segment of the connection that the serial picks, whose client is outside."""
+    template, tcp_at = _segment(connection, direction, flags, seq, ack, payload)
+    frame, port = bytearray(template), _EPHEMERAL_PORTS[serial % len(_EPHEMERAL_PORTS)]
+    port_at, checksum_at = tcp_at + 2 * (direction is Direction.OUTBOUND), tcp_at + 16
+    frame[port_at : port_at + 2] = port.to_bytes(2)
+    frame[checksum_at : checksum_at + 2] = (
+        (int.from_bytes(frame[checksum_at : checksum_at + 2]) - port) % 0xFFFF
+    ).to_bytes(2)
+    return bytes(frame)
+
+
+@lru_cache(maxsize=1024)
+def _segment(
+    connection: Headers, direction: Direction, flags: str, seq: int, ack: int, payload: bytes
+) -> tuple[bytes, int]:
+    """From the client's port 0. Also gives where its TCP header starts."""
     version = versions(connection)[0]
-    ip = _ip(connection, version, _TRACKING_SOURCES[version])
-    ports = _EPHEMERAL_PORTS[serial % len(_EPHEMERAL_PORTS)], connection.dst_port
+    ip, ports = _ip(connection, version, _TRACKING_SOURCES[version]), [0, connection.dst_port]
     if direction is Direction.OUTBOUND:
-        ip.src, ip.dst, ports = ip.dst, ip.src, ports[::-1]  # type: ignore[assignment]
+        ip.src, ip.dst, ports = ip.dst, ip.src, ports[::-1]
     options = [("MSS", 1460)] if "S" in flags else []
     tcp = TCP(sport=ports[0], dport=ports[1], flags=flags, seq=seq, ack=ack, options=options)
-    return bytes(_ether(direction) / ip / tcp / payload).ljust(MIN_FRAME_BYTES, b"\0")
+    return bytes(_ether(direction) / ip / tcp / payload).ljust(MIN_FRAME_BYTES, b"\0"), HEADER_BYTES + len(ip)
 
 
 def _ip(headers: Headers, version: int, source: Prefix) -> IP | IPv6:

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import Counter, defaultdict, deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from contextlib import suppress
 from math import inf
 
@@ -11,7 +11,8 @@ from chains.counters import Series
 from chains.gauge import FLOOD_MIN_PPS, Window
 from chains.model import Port, PortId, Span
 from orchestrator.errors import NotConfirmed
-from orchestrator.openflow.switch import PortCounts, Switch
+from orchestrator.openflow.switch import Switch
+from orchestrator.openflow.wire import PortCounts
 
 # Once one switch has answered, the others are waited for this long. A later answer counts at the next reading.
 STRAGGLER_S = 0.008
@@ -41,6 +42,7 @@ class Ports:
         self._missed: Counter[str] = Counter()
         self._loop = asyncio.get_running_loop()
         self._sent_bytes: defaultdict[Port, Series] = defaultdict(Series)
+        """Only for ports whose line rate has been asked for."""
         self._probes_sent: defaultdict[str, Counter[Port]] = defaultdict(Counter)
         self._round_trips_s: defaultdict[str, deque[float]] = defaultdict(lambda: deque(maxlen=ROUND_TRIPS_KEPT))
         self._last: dict[Port, PortCounts] = {}
@@ -84,6 +86,9 @@ class Ports:
             else:
                 same = Finding(Fault.NO_PORT, f"{ports[0]} and {ports[1]} are the same port; name it one way")
                 self.findings |= dict.fromkeys(ports, same)
+        self._counted = {
+            name: [(number, Port(name, each)) for each, number in own.items()] for name, own in self.numbers.items()
+        }
 
     def present(self, switch: str) -> bool:
         return switch in self.switches and not self.switches[switch].closed.done()
@@ -98,10 +103,10 @@ class Ports:
 
     def line_rate_pps(self, port: Port, window: Window) -> float | None:
         """What the port's speed allows, of frames like those that it is sending."""
-        located, rate_pps = self.locate(port), self.sent[port].rate_pps(*window[:2])
+        located, rate_pps, sent_bytes = self.locate(port), self.sent[port].rate_pps(*window[:2]), self._sent_bytes[port]
         if rate_pps < FLOOD_MIN_PPS or not located or port in self.findings:
             return None
-        frame_bytes = self._sent_bytes[port].rate_pps(*window[:2]) / rate_pps + _WIRE_BYTES
+        frame_bytes = sent_bytes.rate_pps(*window[:2]) / rate_pps + _WIRE_BYTES
         return self.switches[port.switch].ports[int(located.id)].speed_bps / 8 / frame_bytes or None
 
     def send_probe(self, port: Port, frame: bytes) -> None:
@@ -113,9 +118,12 @@ class Ports:
         for switch in self.switches.values():
             switch.connection.flush()
 
-    async def poll(self) -> dict[str, float]:
-        """Read the counters. Gives the switches that have answered since the last time, and when."""
-        if asking := {self._ask(name) for name in self.switches if self.present(name)}:
+    async def poll(self, counted: Container[str]) -> dict[str, float]:
+        """Read these switches' counters, and only ask the others for a sign of life.
+
+        Gives the switches whose counters have come since the last time, and when.
+        """
+        if asking := {self._ask(name, counting=name in counted) for name in self.switches if self.present(name)}:
             _, slower = await asyncio.wait(asking, return_when=asyncio.FIRST_COMPLETED)
             if slower:
                 await asyncio.wait(slower, timeout=STRAGGLER_S)
@@ -133,33 +141,46 @@ class Ports:
         for asking in ([self._asking[name] for name in names if name in self._asking], map(self._ask, names)):
             await asyncio.gather(*map(asyncio.shield, asking))
 
-    def _ask(self, name: str) -> "asyncio.Task[None]":
+    def _ask(self, name: str, *, counting: bool = True) -> "asyncio.Task[None]":
         if name not in self._asking:
-            self._asking[name] = self._loop.create_task(self._read(name, self.switches[name]))
+            self._asking[name] = self._loop.create_task(self._read(name, self.switches[name], counting))
         return self._asking[name]
 
-    async def _read(self, name: str, switch: Switch) -> None:
+    async def _read(self, name: str, switch: Switch, counting: bool) -> None:
         """rechain's own probes are left out of the counts."""
-        asked_s, probes_sent = self._loop.time(), self._probes_sent.pop(name, Counter())
+        asked_s, probes_sent = (
+            self._loop.time(),
+            self._probes_sent.pop(name, Counter()) if counting else Counter[Port](),
+        )
         with suppress(NotConfirmed):
-            counts, now_s = await switch.read_counters()
+            if counting:
+                counts = await switch.read_counters()
+            else:
+                await switch.ping()
+            now_s, self._missed[name] = switch.connection.answered_s, 0
             self._round_trips_s[name].append(now_s - asked_s)
-            self._answered[name], self._missed[name] = now_s, 0
             self.read_s = self.heard_s[name] = self._loop.time()
-            self._record(name, counts, self.probes_received.pop(name, Counter()), probes_sent, now_s)
+            if counting:
+                self._answered[name] = now_s
+                self._record(name, counts, self.probes_received.pop(name, {}), probes_sent, now_s)
         del self._asking[name]
 
     def _record(
-        self, name: str, counts: Mapping[int, PortCounts], received: Counter[Port], sent: Counter[Port], now_s: float
+        self,
+        name: str,
+        counts: Mapping[int, PortCounts],
+        received: Mapping[Port, int],
+        sent: Mapping[Port, int],
+        now_s: float,
     ) -> None:
-        for port_id, number in self.numbers.get(name, {}).items():
-            port, now = Port(name, port_id), counts.get(number, PortCounts(0, 0, 0))
-            last = self._last.get(port, now)
-            self._last[port] = now
+        for number, port in self._counted.get(name, ()):
+            now = counts.get(number, (0, 0, 0))
+            last, self._last[port] = self._last.get(port, now), now
             # A counter that went back was reset, and that one interval is taken as empty.
-            arrived = max(0, now.received - last.received) - received[port]
+            arrived = max(0, now[0] - last[0]) - received.get(port, 0)
             self.received[port].add(now_s, arrived)
             if arrived > 0:
                 self.stirred_s[port] = self.read_s
-            self.sent[port].add(now_s, max(0, now.sent - last.sent) - sent[port])
-            self._sent_bytes[port].add(now_s, max(0, now.sent_bytes - last.sent_bytes))
+            self.sent[port].add(now_s, max(0, now[1] - last[1]) - sent.get(port, 0))
+            if port in self._sent_bytes:
+                self._sent_bytes[port].add(now_s, max(0, now[2] - last[2]))

@@ -70,6 +70,9 @@ class Probed:
     def pressed(self, direction: Direction, now_s: float) -> bool:
         return now_s - self._pressed_s[direction] < PRESSED_S
 
+    def troubled(self, now_s: float) -> bool:
+        return now_s - max(self._pressed_s.values()) < PRESSED_S or (self.pulse.quiet and self.admission.trusted)
+
     def press(self, direction: Direction, now_s: float) -> None:
         self._pressed_s[direction] = now_s
 
@@ -116,13 +119,14 @@ class Probed:
             if finding := self._ports.findings.get(port):
                 self.admission.fail(finding.fault, finding.detail)
 
-    def next_round(self, now_s: float) -> None:
+    def next_round(self, now_s: float, *, checking: bool) -> None:
+        """Unless `checking`, one that is admitted is spared the full-size heartbeat."""
         self.check_ports()
         seen = self.observation
         flooded = self._queue_unknown or seen.offered_pps > SURGE * max(seen.capacity.proven_pps, FLOOD_MIN_PPS)
         busy = seen.overloaded and ((flooded and self.pulse.alive) or seen.handled_pps >= FLOOD_MIN_PPS / 10)
         self._examine()
-        self.prober.next_round(self.admission.next_round(busy=busy), now_s, busy=busy)
+        self.prober.next_round(self.admission.next_round(busy=busy, checking=checking), now_s, busy=busy)
 
     def _examine(self) -> None:
         """Further probes, once a round."""

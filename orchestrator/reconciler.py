@@ -86,6 +86,8 @@ class Reconciler:
         return self._desired is not _NOTHING and all(rule and rule.output == CONTROLLER for rule in held)
 
     def want(self, steering: list[Rule], passing: list[Rule], ports: Collection[int], *, urgent: bool = False) -> None:
+        if steering is self._desired.steering and (passing, ports) == (self._desired.passing, self._ports):
+            return
         if steering is not self._desired.steering:
             self._probe_keys = {
                 rule.key for rule in steering if rule.purpose == Purpose.PROBE and rule.priority == Priority.PROBE

@@ -30,6 +30,8 @@ class Tables:
         self._lingering: dict[str, list[Rule]] = {}
         self._idle_tunnels: dict[str, list[Rule]] = {}
         self._quarantine: dict[str, list[Rule]] = {}
+        self._compiled: dict[str, object] = {}
+        """All that each switch's rules were last made from."""
         self._unsettled_s = -inf
         self.attach(attachments)
 
@@ -57,9 +59,25 @@ class Tables:
 
     def compile(self, topology: Topology, plan: Plan, on_trial: Collection[Port], *, listening: bool) -> None:
         """`listening`: a link is in doubt, so probes are to be caught wherever they turn up."""
-        self._topology, self._unsettled_s = topology, inf
+        self._topology = topology
         for name, attachment in self._attachments.items():
-            numbers, tunnels = self._ports.numbers[name], self._tunnels(name)
+            numbers, chains = (
+                self._ports.numbers[name],
+                [each for each in topology.chains.values() if name in topology.switches_of(each)],
+            )
+            inputs = (
+                *(numbers, self._ports.owned[name], on_trial, listening),
+                *(plan.transit, plan.marks, plan.sees_stacked_tags),
+                [(plan.chains[each.name], [plan.pools[one] for one in each.functions]) for each in chains],
+                {
+                    owner: number
+                    for owner, number in plan.meters.items()
+                    if topology.chains[owner[0]].outside.switch == name
+                },
+            )
+            if self._compiled.get(name) == (topology, inputs):
+                continue
+            self._compiled[name], self._unsettled_s, tunnels = (topology, inputs), inf, self._tunnels(name)
             trial = (each for port in on_trial if port.switch == name for each in probed_port_rules(port))
             rules = bind([*compile_rules(topology, plan, name), *trial], numbers)
             unsteered = self._ports.owned[name].difference(numbers.values())

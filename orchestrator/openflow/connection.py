@@ -39,6 +39,7 @@ _TLS_HANDSHAKE = 22
 _HEADER = struct.Struct("!BBHI")
 _MULTIPART = struct.Struct("!HH")
 _UNPARSED = {
+    ofp.OFPMP_PORT_STATS: parser.OFPPortStatsReply,
     ofp.OFPMP_FLOW: parser.OFPFlowStatsReply,
     ofp.OFPMP_TABLE_FEATURES: parser.OFPTableFeaturesStatsReply,
     ofp.OFPMP_METER_CONFIG: parser.OFPMeterConfigStatsReply,

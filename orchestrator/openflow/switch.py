@@ -12,6 +12,7 @@ from chains.rules import CONTROLLER, PROBE_INSIDE_MAC, Action, Purpose, Rule, Ve
 from orchestrator.errors import NotConfirmed
 from orchestrator.openflow import wire
 from orchestrator.openflow.connection import Connection
+from orchestrator.openflow.wire import PortCounts
 
 MAX_PORTS = 8192
 
@@ -22,12 +23,6 @@ class PortState(NamedTuple):
     name: str
     up: bool
     speed_bps: int = 0
-
-
-class PortCounts(NamedTuple):
-    received: int
-    sent: int
-    sent_bytes: int
 
 
 class Switch:
@@ -61,11 +56,12 @@ class Switch:
             )
         self.on_ports_changed()
 
-    async def read_counters(self) -> tuple[dict[int, PortCounts], float]:
-        """Each port's packet counts, and the time at which they arrived."""
-        entries = await self.connection.request(parser.OFPPortStatsRequest(self.connection, 0, ofp.OFPP_ANY))
-        counts = {entry.port_no: PortCounts(entry.rx_packets, entry.tx_packets, entry.tx_bytes) for entry in entries}
-        return counts, self.connection.received_s
+    async def read_counters(self) -> dict[int, PortCounts]:
+        parts = await self.connection.request(parser.OFPPortStatsRequest(self.connection, 0, ofp.OFPP_ANY))
+        return wire.port_counts(b"".join(parts))
+
+    async def ping(self) -> None:
+        await self.connection.request(parser.OFPBarrierRequest(self.connection))
 
     async def read_rules(self) -> dict[Rule, int]:
         """The first table's rules, each with the packets that have met it."""

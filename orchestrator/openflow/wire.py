@@ -18,7 +18,11 @@ _FIELD_PLACES = {name: place for place, name in enumerate(_FIELD_TYPES)}
 _ENTRY = struct.Struct(ofp.OFP_FLOW_STATS_0_PACK_STR)
 _TYPE_AND_LENGTH = struct.Struct("!HH")
 _METER = struct.Struct(ofp.OFP_METER_CONFIG_PACK_STR)
+_PORT_STATS = struct.Struct(f"!I4xQQ8xQ{ofp.OFP_PORT_STATS_SIZE - 40}x")
 _8021Q = 0x8100
+
+PortCounts = tuple[int, int, int]
+"""Packets received, packets sent, and bytes sent."""
 
 # Left unsaid, a meter's burst is a whole second's worth, which would fill the member's queue at every change of rate.
 _BURST_S = 0.004
@@ -60,6 +64,13 @@ def packet_out_head(port: int, frame_bytes: int) -> bytes:
     message = parser.OFPPacketOut(datapath, ofp.OFP_NO_BUFFER, ofp.OFPP_CONTROLLER, output, bytes(frame_bytes))
     message.serialize()
     return bytes(message.buf[:-frame_bytes])
+
+
+def port_counts(body: bytes) -> dict[int, PortCounts]:
+    whole = body[: len(body) - len(body) % _PORT_STATS.size]
+    return {
+        number: (received, sent, sent_bytes) for number, received, sent, sent_bytes in _PORT_STATS.iter_unpack(whole)
+    }
 
 
 def first_table_size(body: bytes) -> int | None:

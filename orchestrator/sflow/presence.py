@@ -21,7 +21,7 @@ class Presence:
         return not self.sampling and self._sampled_s > -inf
 
     def update(self, own: Sequence[Port], ports: Ports, sorter: SampleSorter, now_s: float) -> None:
-        if any(sorter.sampled[port] for port in own):
+        if any(port in sorter.sampled for port in own):
             self._sampled_s, self.sampling = now_s, True
         elif self.sampling and now_s - self._sampled_s >= MISSING_S:
             missed = sum(ports.received[port].between(self._sampled_s, now_s) for port in own)

@@ -71,7 +71,7 @@ def run(arena: Arena) -> Result:
             with _linked(lab, tunnel, names, name) as (host, wire), arena.contender(RECHAIN, ("firewall",)):
                 arena.record(delay, name, _round_trip_ms(lab))
                 arena.record(free, name, max(_payload_mbit(lab, offered, 0.6) for offered in (400, 1200)))
-                shape = f"stab overhead {_WIRE_BYTES} tbf rate {LINK_MBIT}mbit burst 32k limit 150k"
+                shape = f"stab overhead {_WIRE_BYTES} tbf rate {LINK_MBIT}mbit burst 32k limit 64k"
                 host.run("tc", "qdisc", "replace", "dev", wire, "root", *shape.split())
                 arena.record(shaped, name, _payload_mbit(lab, LINK_MBIT, 2.5 if arena.quick else 5))
                 host.run("tc", "qdisc", "replace", "dev", wire, "root", "noqueue")

@@ -5,9 +5,10 @@ import time
 
 import psutil
 
-from testbed.bench.arena import MEMBER_PPS, Arena
-from testbed.bench.reaction import USERS_RPS, recovery_s
+from testbed.bench.arena import Arena
+from testbed.bench.reaction import recovery_s
 from testbed.bench.result import Measure, Result, Target
+from testbed.lab.annex import TwoProcesses
 from testbed.lab.layout import Json, Layout, Port
 from testbed.lab.network import EDGE_MTU, Capacities, Lab, interface_of, temporary_lab
 from testbed.lab.switch import SWITCH_CORE
@@ -17,7 +18,8 @@ from testbed.waiting import wait_for
 
 # Switches and chains. Each chain has four instances.
 SIZES = {"a tenth": (2, 3), "full size": (16, 32)}
-FLOOD_PPS = 30_000
+# Within the means of two cores that also play all the switches.
+FLOOD_PPS, DDOS_PPS = 15_000, 5000
 CALM_S = 3.0
 
 
@@ -50,9 +52,9 @@ def run(arena: Arena) -> Result:
     for size, (switches, chains) in SIZES.items():
         name = f"rechain, {size}"
         arena.say(f"Building {switches} switches, {chains} chains and {4 * chains} instances")
-        with temporary_lab(layout(switches, chains), pickup=True) as lab:
+        with temporary_lab(layout(switches, chains), pickup=True, switches=TwoProcesses) as lab:
             _plug_idle_edges(lab)
-            lab.limit(Capacities(ddos_pps=MEMBER_PPS // 2))
+            lab.limit(Capacities(ddos_pps=DDOS_PPS))
             for seed in arena.seeds:
                 lab.switch.wipe()
                 arena.record(start, name, _cold_start_s(lab))
@@ -64,13 +66,13 @@ def run(arena: Arena) -> Result:
                 play(lab, [Phase("calm", CALM_S)])
                 arena.record(cpu, name, daemon.cpu_percent())
                 phases = [Phase("calm", 1), Phase("http", 2.5, FLOODS["http"].frames(seed), FLOOD_PPS)]
-                arena.record(reaction, name, recovery_s(play(lab, phases, users_rps=USERS_RPS), 1))
+                arena.record(reaction, name, recovery_s(play(lab, phases), 1))
                 arena.record(memory, name, daemon.memory_info().rss / 1e6)
                 lab.daemon.stop()
     small, full = (f"rechain, {size}" for size in SIZES)
     growth = SIZES["full size"][1] / SIZES["a tenth"][1]
     arena.note = (
-        f"The daemon has one core, which it shares with the traffic's sources. ddos carries {MEMBER_PPS // 2000} kpps."
+        f"The daemon has one core, which it shares with the traffic's sources. ddos carries {DDOS_PPS // 1000} kpps."
     )
     return Result(
         [start, reaction, cpu, memory],

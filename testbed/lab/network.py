@@ -42,10 +42,12 @@ class Capacities:
 
 
 class Lab:
-    def __init__(self, name: str, layout: Layout | None = None, *, pickup: bool = False) -> None:
+    def __init__(
+        self, name: str, layout: Layout | None = None, *, pickup: bool = False, switches: type[Switch] = Switch
+    ) -> None:
         """Name a lab's parts. `build` makes them, unless the lab is standing already. `pickup` is for every IDS."""
         self.ledger, self.layout = Ledger(LABS / name), layout or Layout.shipped()
-        self.switch = (ThisMachine if self.layout.external else Switch)(self.ledger)
+        self.switch = (ThisMachine if self.layout.external else switches)(self.ledger)
         self.client, self.server, self.firewall, self.ids, self.ddos = (
             Host(self.ledger, name) for name in ("client", "server", "firewall", "ids", "ddos")
         )
@@ -179,8 +181,10 @@ def _dpid(written: int | str) -> int:
 
 
 @contextmanager
-def temporary_lab(layout: Layout | None = None, *, pickup: bool = False, bare: bool = False) -> Iterator[Lab]:
-    lab = Lab(f"{os.getpid()}.{next(_serials)}", layout, pickup=pickup)
+def temporary_lab(
+    layout: Layout | None = None, *, pickup: bool = False, bare: bool = False, switches: type[Switch] = Switch
+) -> Iterator[Lab]:
+    lab = Lab(f"{os.getpid()}.{next(_serials)}", layout, pickup=pickup, switches=switches)
     try:
         lab.build(bare=bare)
         yield lab

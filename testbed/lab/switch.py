@@ -24,8 +24,8 @@ SWITCH_CORE = max(os.sched_getaffinity(0))
 
 
 class Switch(Host):
-    def __init__(self, ledger: Ledger) -> None:
-        super().__init__(ledger, "switch")
+    def __init__(self, ledger: Ledger, name: str = "switch") -> None:
+        super().__init__(ledger, name)
         self.environment = dict.fromkeys(
             ("OVS_RUNDIR", "OVS_DBDIR", "OVS_LOGDIR", "OVS_SYSCONFDIR"), str(self.directory)
         )

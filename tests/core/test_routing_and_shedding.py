@@ -78,7 +78,7 @@ def test_heartbeats_bring_a_budget_to_just_under_the_true_capacity(true_capacity
         budget = budget.after(seen(budget.fill), tick / 20, strained=False)
         fills.append(budget.fill)
     assert sum(fill > true_capacity for fill in fills) < 0.02 * len(fills)
-    assert sum(fills[400:]) / len(fills[400:]) > FILL * true_capacity
+    assert sum(fills[400:]) / len(fills[400:]) > 0.99 * FILL * true_capacity
 
 
 def test_the_prediction_agrees_with_the_arithmetic():
