@@ -7,6 +7,7 @@ then keeps all others from writing.
 import asyncio
 import socket
 from collections.abc import Callable
+from dataclasses import dataclass
 from hashlib import blake2s
 from math import inf
 
@@ -36,15 +37,24 @@ def identity_of(config: Config) -> bytes:
     ).digest()
 
 
-async def take_charge(switch: Switch, identity: bytes, cluster: Cluster | None, on_rival: Callable[[], None]) -> None:
+@dataclass
+class Rival:
+    """When another daemon's heartbeats were heard on one switch. It outlasts a connection."""
+
+    first_s: float = inf
+    last_s: float = -inf
+
+
+async def take_charge(
+    switch: Switch, identity: bytes, cluster: Cluster | None, heard: Rival, on_rival: Callable[[], None]
+) -> None:
     loop = asyncio.get_running_loop()
     began_s = checked_s = loop.time()
-    first_s, last_s = inf, -inf
+    heard.last_s = began_s if heard.last_s - heard.first_s > LISTEN_S else -inf  # It needs time to connect again too.
 
     def hear(number: int, frame: bytes, now_s: float) -> None:
-        nonlocal first_s, last_s
         if frames.sender_of(frame) not in (None, identity) and switch.caught_on_known_port(number):
-            first_s, last_s = min(first_s, now_s), now_s
+            heard.first_s, heard.last_s = now_s if heard.last_s == -inf else heard.first_s, now_s
 
     switch.on_frame = hear
     async with asyncio.timeout(2 * ANSWER_S):
@@ -52,13 +62,14 @@ async def take_charge(switch: Switch, identity: bytes, cluster: Cluster | None, 
         probed = any(rule.purpose == Purpose.PROBE for rule in await switch.read_rules())
     while True:
         now_s = loop.time()
-        heard_s = last_s - first_s
-        rival = now_s - last_s < min(LONGEST_SILENCE_S, LISTEN_S + 10 * heard_s)
+        heard_s = heard.last_s - heard.first_s
+        rival = now_s - heard.last_s < min(LONGEST_SILENCE_S, LISTEN_S + 10 * heard_s)
         if rival and heard_s > LISTEN_S:
             on_rival()
         if not rival and not (probed and now_s - began_s < LISTEN_S) and (cluster is None or cluster.leading):
             async with asyncio.timeout(ANSWER_S):
                 if await _become_master(switch, cluster):
+                    heard.first_s, heard.last_s = inf, -inf
                     return
         await asyncio.sleep(POLL_S)
         if now_s - checked_s >= CHECK_S or switch.closed.done():

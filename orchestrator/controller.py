@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterable, Sequence
 from math import inf
 
@@ -11,7 +11,7 @@ from chains.model import Direction, Topology
 from orchestrator import clock
 from orchestrator.attachment import Attachment
 from orchestrator.blocks import Blocks
-from orchestrator.charge import identity_of, take_charge
+from orchestrator.charge import Rival, identity_of, take_charge
 from orchestrator.config import Config
 from orchestrator.errors import NotConfirmed, RechainError
 from orchestrator.fabrics import Fabrics
@@ -50,6 +50,7 @@ class Controller:
         self.cluster = Cluster(config, store, history) if config.standby else None
         self.tokens = Tokens(store)
         self._claimed: set[int] = set()
+        self._rivals: defaultdict[str, Rival] = defaultdict(Rival)
         blocks = Blocks(self.topology, store, history, self._blocks_changed)
         self.memory = Memory(store, history, blocks, identity_of(config))
         self.pins = Pins(self.memory, self._replan)
@@ -90,12 +91,14 @@ class Controller:
         self._claimed.add(switch.dpid)
         self.fabrics.arriving.add(name)
         try:
-            await take_charge(switch, self.memory.identity, self.cluster, lambda: self._hold_off(name))
+            await take_charge(
+                switch, self.memory.identity, self.cluster, self._rivals[name], lambda: self._hold_off(name)
+            )
             self.fabrics.held_off.pop(name, None)
             async with asyncio.timeout(CONFIRM_TIMEOUT_S):
                 attachment = await Attachment.read(name, switch, self.memory.store, self.history)
             await self.fabrics.await_company(name)
-            if self._name_of(switch) != name or self._standing_by:
+            if self._name_of(switch) != name or self.standing_by:
                 raise NotConfirmed("the config has changed under it")
             held = f"holding {len(attachment.reconciler.installed)} rules"
             change = f"switch {name} connected from {switch.connection.host}, {held}"
@@ -186,7 +189,7 @@ class Controller:
             await self.cluster.shared()
 
     @property
-    def _standing_by(self) -> bool:
+    def standing_by(self) -> bool:
         return self.cluster is not None and not self.cluster.leading
 
     def _restore(self) -> None:
@@ -195,7 +198,7 @@ class Controller:
         self.memory.blocks.load()
         self.pins.forget()
         self.pins.govern(self.topology)
-        if not self._standing_by:
+        if not self.standing_by:
             self.pins.forget_the_impossible()
             self.memory.blocks.forget_orphans()
         self.tokens.provide_for(self.topology.function_of)
@@ -203,7 +206,7 @@ class Controller:
     def _cluster_changed(self, role_changed: bool) -> None:
         if role_changed:
             self.fabrics.let_go("this daemon no longer leads")
-        if role_changed or self._standing_by:
+        if role_changed or self.standing_by:
             try:
                 self._restore()
             except RechainError as error:

@@ -27,7 +27,14 @@ _SET_UP = f"""
     PRAGMA user_version = {FORMAT_VERSION};
 """
 
-_NOT_THE_FILE = (sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_BUSY, sqlite3.SQLITE_PERM, sqlite3.SQLITE_READONLY)
+_NOT_THE_FILE = (
+    sqlite3.SQLITE_CANTOPEN,
+    sqlite3.SQLITE_BUSY,
+    sqlite3.SQLITE_PERM,
+    sqlite3.SQLITE_READONLY,
+    sqlite3.SQLITE_IOERR,
+    sqlite3.SQLITE_FULL,
+)
 
 Row = tuple[str, str, str | None]
 """A fact's kind, name and JSON, or None to remove it."""
@@ -51,27 +58,30 @@ class Database:
         """Hand over all facts that can be read. `take` raises ValueError at one that makes no sense."""
         if not self.path.exists():
             return
-        damage = None
-        try:
-            with closing(self._reader()) as reader:
-                (version,) = reader.execute("PRAGMA user_version").fetchone()
-                if version > FORMAT_VERSION:
-                    raise RechainError(f"{self.path} has format {version}, from a newer rechain; upgrade this one")
-                for row in reader.execute("SELECT kind, name, value FROM facts") if version else ():
-                    try:
-                        take(*row)
-                    except (ValueError, KeyError):
-                        damage = "a record makes no sense"
-                if version:
-                    (self.last_decision,) = reader.execute("SELECT coalesce(max(id), 0) FROM decisions").fetchone()
-                if reader.execute("PRAGMA quick_check(1)").fetchone() != ("ok",):
-                    damage = "it fails SQLite's own check"
-        except sqlite3.Error as error:
-            if getattr(error, "sqlite_errorcode", 0) & 0xFF in _NOT_THE_FILE:
-                raise RechainError(f"cannot read {self.path}: {error}") from None
-            damage = str(error)
-        if damage:
-            self.set_aside(damage)
+        with closing(self._reader()) as reader:
+            try:
+                damage = self._read(reader, take)
+            except sqlite3.Error as error:
+                if getattr(error, "sqlite_errorcode", 0) & 0xFF in _NOT_THE_FILE:
+                    raise RechainError(f"cannot read {self.path}: {error}") from None
+                damage = str(error)
+            if damage:
+                self.set_aside(damage)
+
+    def _read(self, reader: sqlite3.Connection, take: Callable[[str, str, str], None]) -> str | None:
+        (version,), damage = reader.execute("PRAGMA user_version").fetchone(), None
+        if version > FORMAT_VERSION:
+            raise RechainError(f"{self.path} has format {version}, from a newer rechain; upgrade this one")
+        for row in reader.execute("SELECT kind, name, value FROM facts") if version else ():
+            try:
+                take(*row)
+            except (ValueError, KeyError):
+                damage = "a record makes no sense"
+        if version:
+            (self.last_decision,) = reader.execute("SELECT coalesce(max(id), 0) FROM decisions").fetchone()
+        return (
+            damage if reader.execute("PRAGMA quick_check(1)").fetchone() == ("ok",) else "it fails SQLite's own check"
+        )
 
     def _reader(self) -> sqlite3.Connection:
         """With the file to itself SQLite needs no index beside it, for which the disk may have no room."""
@@ -113,6 +123,8 @@ class Database:
                     connection.execute("INSERT OR REPLACE INTO facts VALUES (?, ?, ?)", (kind, name, value))
 
     def _connect(self) -> sqlite3.Connection:
+        if not self.path.exists():  # With a standby it holds tokens. SQLite gives its other files the same mode.
+            self.path.touch(0o600)
         connection = sqlite3.connect(self.path, timeout=0.2)
         try:
             connection.executescript(_SET_UP)
@@ -120,6 +132,12 @@ class Database:
             connection.close()
             raise
         return connection
+
+    def checkpoint(self) -> None:
+        """For a standby, whose history is too quiet to see to that."""
+        with suppress(sqlite3.Error):
+            if self._connection:
+                self._connection.execute("PRAGMA wal_checkpoint")
 
     def set_aside(self, cause: str) -> None:
         """The files move while they are still open, since closing would write to them."""

@@ -41,6 +41,8 @@ class Pins:
                 governor.order, governor.pinned = pin.order, True
                 self._time(name, pin.expires_s)
         self._memory.governors = governors
+        for name in self._timers.keys() - {name for name, each in governors.items() if each.pinned}:
+            self._time(name, None)
 
     def forget_the_impossible(self) -> list[str]:
         """Remove the pins that the config does not permit, and the modes that override nothing."""

@@ -48,6 +48,8 @@ class Ports:
         self._last: dict[Port, PortCounts] = {}
         self._asking: dict[str, asyncio.Task[None]] = {}
         self._answered: dict[str, float] = {}
+        self._owed: set[str] = set()
+        """Switches whose counters are wanted. One may still be answering a ping."""
         self.configure(configured, switches)
 
     def configure(self, ports: Iterable[Port], switches: Mapping[str, Switch]) -> None:
@@ -142,7 +144,9 @@ class Ports:
             await asyncio.gather(*map(asyncio.shield, asking))
 
     def _ask(self, name: str, *, counting: bool = True) -> "asyncio.Task[None]":
+        self._owed |= {name} if counting else set()
         if name not in self._asking:
+            counting = name in self._owed
             self._asking[name] = self._loop.create_task(self._read(name, self.switches[name], counting))
         return self._asking[name]
 
@@ -162,6 +166,7 @@ class Ports:
             self.read_s = self.heard_s[name] = self._loop.time()
             if counting:
                 self._answered[name] = now_s
+                self._owed.discard(name)
                 self._record(name, counts, self.probes_received.pop(name, {}), probes_sent, now_s)
         del self._asking[name]
 

@@ -70,7 +70,8 @@ class Reloader:
             if successions.keys() != controller.fabrics.successors(new.topology).keys():
                 raise RechainError("a switch connected or left meanwhile; try again")
             controller.tokens.provide_for(old.topology.function_of.keys() | new.topology.function_of.keys())
-            controller.memory.rename(renames)
+            if not controller.standing_by:  # The leader's own reload sees to that.
+                controller.memory.rename(renames)
         except BaseException:
             for session in successions:
                 session.end_trial()
@@ -148,6 +149,8 @@ class Reloader:
                 step()
             except RechainError as error:
                 yield str(error)
+        if controller.standing_by:
+            return
         yield from (f"the pin of {name} is removed" for name in controller.pins.forget_the_impossible())
         yield from (f"block {name} is removed" for name in memory.blocks.forget_orphans())
         for name in old.function_of.keys() - new.function_of.keys():

@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import sqlite3
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -57,7 +58,7 @@ class Store:
             self.database.read(self._take)
         except BlockingIOError:
             raise RechainError(f"another rechain is running on the state_dir {directory}") from None
-        except (OSError, ValueError) as error:
+        except (OSError, ValueError, sqlite3.Error) as error:
             raise RechainError(f"cannot use the state_dir {directory}: {error}") from None
         self.retry()
 
@@ -68,7 +69,7 @@ class Store:
         """None removes it. If it cannot be stored, this raises and nothing is changed."""
         if self._facts[kind].get(name) == value:
             return
-        row = kind, name, None if value is None else _SHAPES[kind].dump_json(value).decode()
+        row = self._row(kind, name, value)
         (self.share or self._write)(row)
         if value is None:
             del self._facts[kind][name]
@@ -80,15 +81,23 @@ class Store:
 
     def rows(self) -> Iterator[Row]:
         for kind, own in self._facts.items():
-            yield from ((kind, name, _SHAPES[kind].dump_json(value).decode()) for name, value in own.items())
+            yield from (self._row(kind, name, value) for name, value in own.items())
 
     def replace(self, rows: Iterable[Row]) -> None:
         """With what the leader has. A fact from a later version is passed over."""
-        self._facts = {kind: {} for kind in _SHAPES}
+        before, self._facts = self._facts, {kind: {} for kind in _SHAPES}
         for kind, name, value in rows:
             with suppress(ValueError, KeyError):
                 self._take(kind, name, value or "")
-        self.retry()
+        changed = [
+            self._row(kind, name, now.get(name))
+            for kind, now in self._facts.items()
+            for name in now.keys() | before[kind].keys()
+            if now.get(name) != before[kind].get(name)
+        ]
+        with suppress(RechainError):
+            self.database.write(changed)
+        self.database.checkpoint()
 
     def retry(self, damage: str | None = None) -> None:
         """Write the file anew, if the disk allows. `damage` is what another reader has found wrong with it."""
@@ -96,6 +105,10 @@ class Store:
             if damage:
                 self.database.set_aside(damage)
             self.database.write((), anew=True)
+
+    @staticmethod
+    def _row(kind: str, name: str, value: object) -> Row:
+        return kind, name, None if value is None else _SHAPES[kind].dump_json(value).decode()
 
     def _take(self, kind: str, name: str, value: str) -> None:
         self._facts[kind][name] = _SHAPES[kind].validate_json(value)

@@ -1,5 +1,6 @@
 """Turn a fabric's plan into each switch's table, with the rules that outlast a plan for the packets still under way."""
 
+import time
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from math import ceil, inf
 
@@ -32,7 +33,7 @@ class Tables:
         self._quarantine: dict[str, list[Rule]] = {}
         self._compiled: dict[str, object] = {}
         """All that each switch's rules were last made from."""
-        self._unsettled_s = -inf
+        self._unsettled_s, self._quarantined_s = -inf, time.monotonic() + REASSEMBLY_S
         self.attach(attachments)
 
     def attach(self, attachments: Mapping[str, Attachment]) -> None:
@@ -121,7 +122,8 @@ class Tables:
 
     def quarantine(self, ports: Iterable[Port]) -> None:
         """Drop the fragments that come out of these ports, until any that went in before now have been given up."""
-        ends_s = ceil(clock.now_s()) + REASSEMBLY_S
+        # The switch's own timer runs out later, so it acts only when the daemon is away.
+        ends_s, self._quarantined_s = ceil(clock.now_s()) + 2 * REASSEMBLY_S, time.monotonic() + REASSEMBLY_S
         for port in ports:
             patterns = ({"in_port": port.id, "eth_type": each, **hdr.FRAGMENT} for each in hdr.ETH_TYPES.values())
             rules = [rule(Purpose.BLOCKED, Priority.BLOCK, each, owner=ends_s) for each in patterns]
@@ -138,17 +140,14 @@ class Tables:
 
     def tidy(self, now_s: float) -> None:
         """At each tick."""
-        changed = False
-        for name, rules in self._quarantine.items():
-            if rules and min(each.owner for each in rules) <= clock.now_s() + 1:
-                self._quarantine[name], changed = [each for each in rules if each.owner > clock.now_s() + 1], True
+        if any(self._quarantine.values()) and now_s >= self._quarantined_s:
+            self._quarantine = {name: [] for name in self._quarantine}
+            self.install()
         if any(self._idle_tunnels.values()):
             in_step = all(each.reconciler.settled and not each.away for each in self._attachments.values())
             self._unsettled_s = min(self._unsettled_s, now_s) if in_step and not self.lingers else now_s
             if now_s - self._unsettled_s >= RETIRE_S:
                 self.cut_tunnels()
-        if changed:
-            self.install()
 
     def _tunnels(self, name: str) -> list[Rule]:
         used = [each for each in self._steering[name] if each.purpose == Purpose.TRANSIT]

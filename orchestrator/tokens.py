@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from enum import StrEnum
 from hashlib import sha256
 from pathlib import Path
-from tempfile import NamedTemporaryFile
 
 from orchestrator.errors import RechainError, Refused
 from orchestrator.store import MadeToken, Store
@@ -77,18 +76,21 @@ class Tokens:
             token = ("" if anew else shared or held) or secrets.token_urlsafe(32)
             with nullcontext() if anew else suppress(RechainError):
                 store.set_fact("secrets", holder.name, token if store.share else None)
-            return token if token == held else _write(path, token)
+            if token != held:
+                with suppress(OSError) if token == shared else nullcontext():  # It holds, with or without its file.
+                    _write(path, token)
+            return token
         except (OSError, ValueError) as error:
             raise RechainError(f"cannot use the token file {path}: {error}") from None
 
 
-def _write(path: Path, token: str) -> str:
+def _write(path: Path, token: str) -> None:
     path.parent.mkdir(mode=0o700, exist_ok=True)
     # Written aside and moved in, so that a script waiting for the file never reads half of it.
-    with NamedTemporaryFile("w", dir=path.parent, delete=False) as draft:
-        draft.write(token + "\n")
-    Path(draft.name).replace(path)
-    return token
+    draft = path.with_name(f".{path.name}.new")
+    draft.touch(0o600)
+    draft.write_text(token + "\n")
+    draft.replace(path)
 
 
 def _digest(token: str) -> str:

@@ -66,6 +66,19 @@ groups:
         annotations:
           summary: "The config on disk is not the one that runs, and a restart may fail. See: rechain status"
 
+      - alert: RechainTroubled
+        expr: rechain_problems > 0
+        for: 30s
+        labels: {severity: warning}
+        annotations:
+          summary: "The store or etcd has a problem. Steering goes on. See: rechain status"
+
+      - alert: RechainDrift
+        expr: increase(rechain_switch_drifted_rules_total[5m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "Someone else has changed the rules of switch {{ $labels.switch }}, and they were put back"
+
       - alert: RechainAgentSilent
         expr: rechain_member_agent_up == 0 unless rechain_member_drained == 1
         for: 2m

@@ -25,7 +25,7 @@ class Cluster:
         self.url = config.standby.url or f"{'https' if config.api.tls else 'http'}://{config.api.listen}"
         own = {"id": secrets.token_hex(8), "url": self.url}
         self._election = Election(Etcd(config.standby, config.directory, own), own["id"], self._post)
-        self.leading, self.generation = False, 0
+        self.leading, self.generation, self._discards = False, 0, 0
         self.leader_url: str | None = None
         self.problem: str | None = None
         self.on_change: Callable[[bool], None] = lambda role_changed: None
@@ -52,8 +52,11 @@ class Cluster:
     async def shared(self) -> None:
         """Return once etcd has every change so far."""
         for _ in range(round(SHARE_S / SHARE_POLL_S)):
-            if not self._election.unshared:
-                return
+            with self._election.lock:
+                if self._election.discards != self._discards:
+                    raise RechainError("another daemon has taken the lead, and the change is undone; make it there")
+                if not self._election.unshared:
+                    return
             await asyncio.sleep(SHARE_POLL_S)
         raise RechainError("etcd does not answer; the change is in force, and will be shared as soon as it can be")
 
@@ -75,6 +78,8 @@ class Cluster:
             level = logging.ERROR if news.problem else logging.INFO
             self._history.note("standby", news.problem or "etcd answers again", level=level)
         changed = self.leading != (news.generation is not None)
+        if changed and not self.leading:
+            self._discards = self._election.discards
         self.leading, self.generation = news.generation is not None, news.generation or 0
         self.leader_url, self.problem = news.leader_url, news.problem
         if news.facts is not None:

@@ -52,6 +52,8 @@ class Election(threading.Thread):
         """A generation that a switch holds, which is above this daemon's."""
         self.stopping, self.wake, self.lock = False, threading.Event(), threading.Lock()
         self.unshared: dict[tuple[str, str], str | None] = {}
+        self.discards = 0
+        """How often changes were dropped, because this daemon no longer led."""
         self._generation: int | None = None
         self._version, self._renewed_s = 0, -inf
         self._answered_s = self._had_switches_s = time.monotonic()
@@ -100,6 +102,7 @@ class Election(threading.Thread):
             elif view.leader is None and not better_placed and self._etcd.claim(view.generation):
                 self.wake.set()  # It takes office at the next turn, with the facts as they are then.
         elif better_placed and now_s - self._had_switches_s > IDLE_S:
+            self._renewed_s = -inf
             self._etcd.leave()
             self._step_down()
         elif self._generation is None:
@@ -124,9 +127,10 @@ class Election(threading.Thread):
     def _step_down(self) -> None:
         if self._generation is not None:
             self._version = -1
-        self._generation = self.outranked_by = None
         with self.lock:
+            self.discards += bool(self.unshared)
             self.unshared.clear()
+        self._generation = self.outranked_by = None
 
     def _share(self) -> None:
         while self._generation is not None and self.unshared:

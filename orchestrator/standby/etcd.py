@@ -90,7 +90,7 @@ class Etcd:
             self._put("election/leader", json.dumps(self._own), self._lease),
             self._put("election/generation", str(after + 1)),
         )
-        return self._commit([self._lacks("election/leader"), unchanged], changes)
+        return bool(self._lease) and self._commit([self._lacks("election/leader"), unchanged], changes)
 
     def raise_generation(self, generation: int) -> bool:
         return self._as_leader([self._put("election/generation", str(generation))])

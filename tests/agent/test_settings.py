@@ -21,8 +21,8 @@ def test_the_shipped_files_are_sound_also_as_windows_saves_them(tmp_path, path):
 @pytest.mark.parametrize(
     ("old", "new", "cause"),
     [
-        ("https:", "http:", ":2: api: the token would cross the network in the clear"),
-        ("https://", "", ":2: api: write the daemon's address as a URL"),
+        ("https:", "http:", ":2: api: secrets would cross the network in the clear"),
+        ("https://", "", ":2: api: write a URL"),
         ("suricata_socket", "suricata_sock", "did you mean suricata_socket?"),
         ("suricata_socket", "eve", "alert_fast and eve hold the same alerts"),
         ("[outside, inside]", "outside", "ports: expected a pair"),
