@@ -6,12 +6,12 @@ goes away keeps its last rules, and the others carry on.
 
 import asyncio
 import logging
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
 from chains.abilities import Ability, Fit, why_closed
-from chains.admission import Fault, State
+from chains.admission import State
 from chains.decisions import Decision
 from chains.model import Chain, Port, Span, Topology
 from chains.plan import ChainPlan, Gate, Plan, Service
@@ -22,6 +22,7 @@ from orchestrator.attachment import Attachment
 from orchestrator.changeovers import Changeovers
 from orchestrator.errors import NotConfirmed
 from orchestrator.lineup import Lineup, adopt_lineup
+from orchestrator.measurer import Measurer
 from orchestrator.member import Member
 from orchestrator.memory import Memory
 from orchestrator.pool import Pool
@@ -44,10 +45,11 @@ class Session:
         self.lineup, adopted = adopt_lineup(topology, own, self.ports, memory, self._loop.time())
         self.strategy, self.routes = Strategy(topology, {}), Routes(self.ports, self._loop.time())
         self.tables = Tables(own, self.ports, memory.blocks)
-        self.sensor = Sensor(self.ports, self.strategy, takes_vlans=any(each.takes_vlans for each in adopted.values()))
+        self.measurer = Measurer(self.ports, self.strategy)
+        self.sensor = Sensor(self.ports, self.measurer, takes_vlans=any(each.takes_vlans for each in adopted.values()))
         self.changeovers = Changeovers(self.ports, self.tables, self._apply, adopted)
         self.plan, self.fits = Plan({}, {}), dict[str, Fit]()
-        self._opening, self._ended, self._listening = True, False, False
+        self.opening, self._ended, self._listening = True, False, False
         self._served: set[str] = set()
         self._unsampled: str | None = None
         self._follow(self.lineup)
@@ -159,10 +161,10 @@ class Session:
         listening = any(each.admission.state is State.FAILED for each in self.lineup.cables.values())
         if plan == self.plan and listening == self._listening and not force:
             return False
-        self.sensor.follow(plan)
+        self.measurer.follow(plan)
         self._record_pools()
         self.strategy.held_fragments = [name for name, each in plan.chains.items() if each.hold_fragments]
-        self._opening = _openness(plan) != _openness(self.plan) or (self._opening and not self._settled)
+        self.opening = _openness(plan) != _openness(self.plan) or (self.opening and not self._settled)
         self.plan, self._listening = plan, listening
         self._memory.keep(plan)
         self.tables.compile(self.topology, plan, self._on_trial, listening=listening)
@@ -198,29 +200,6 @@ class Session:
         pools = (self.pools[name] for name in chain.functions)
         spans = [chain, *(pool.members[name].instance for pool in pools for name in pool.shares or pool.members)]
         return dict.fromkeys(port.switch for span in spans for port in span.ports)
-
-    def obstacles(self, chain: Chain) -> Iterator[str]:
-        """What keeps a chain from carrying traffic as planned. An instance that others stand in for is no obstacle."""
-        pools = [self.pools[name] for name in chain.functions]
-        switches = self.needed_switches(chain)
-        yield from (f"switch {name} is not connected" for name in switches if not self.ports.present(name))
-        yield from filter(None, [self.fits[chain.name].closed, self.changeovers.obstacle(chain.name)])
-        yield from self.routes.obstacles(chain)
-        for pool in pools:
-            yield from (f"{name}: {cause}" for name in pool.shares or pool.members if (cause := pool.cause(name)))
-        for edge in chain.ports:
-            if (finding := self.ports.findings.get(edge)) and finding.fault is Fault.NO_PORT:
-                yield finding.detail
-        if chain.vlans and not self.plan.sees_stacked_tags:
-            yield (
-                f"switch {self.sensor.blind_to_stacked_tags} has not shown that it can tell two tags from one, so "
-                "listed VLANs are shut out; on Open vSwitch set other_config:vlan-limit to 1"
-            )
-        for name, each in ((name, each) for name, each in self.attachments.items() if not each.away):
-            if each.reconciler.problem and (name in switches or self._opening):
-                yield f"switch {name}: {each.reconciler.problem}"
-            elif not each.reconciler.settled and self._opening:
-                yield f"switch {name}: its rules are being installed"
 
     def _chain_plan(self, chain: Chain) -> ChainPlan:
         labels, governor, fit = self.lineup.labels[chain.name], self._governors[chain.name], self.fits[chain.name]
@@ -267,8 +246,8 @@ class Session:
         if not self._ended:
             replanned = self.replan(force=force)
             self.tables.tidy(self._loop.time())
-            if self._unsampled != self.sensor.samples_stopped:
-                self._unsampled = self.sensor.samples_stopped
+            if self._unsampled != self.measurer.samples_stopped:
+                self._unsampled = self.measurer.samples_stopped
                 change = f"sFlow from switch {self._unsampled} has stopped" if self._unsampled else "sFlow has resumed"
                 self._memory.history.note("switch", change, level=logging.WARNING if self._unsampled else logging.INFO)
             self._on_tick(self.lineup.report(self._memory.history) or replanned)

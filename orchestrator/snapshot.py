@@ -18,6 +18,7 @@ from orchestrator.causes import why_fixed
 from orchestrator.config.values import LAST_PORT
 from orchestrator.fabrics import Fabrics
 from orchestrator.memory import Memory
+from orchestrator.obstacles import obstacles
 from orchestrator.report import printable
 from orchestrator.session import Session
 from orchestrator.sflow.collector import Collector
@@ -61,7 +62,7 @@ def take_status(
         own = tuple(members[each] for function in governor.chain.functions for each in functions[function].instances)
         chain = governor.chain
         session = sessions.get(chain.outside.switch)
-        causes = list(session.obstacles(chain) if session else _absences(fabrics, topology.switches_of(chain)))
+        causes = list(obstacles(session, chain) if session else _absences(fabrics, topology.switches_of(chain)))
         edges = [each for port in chain.ports for each in switches[port.switch].ports if each.used_as == str(port)]
         chains[name] = _chain(governor, session, causes, own, edges, collector, memory)
     responding = (name for name, function in topology.functions.items() if function.response)
@@ -236,9 +237,9 @@ def _signatures(governor: Governor, session: Session | None, collector: Collecto
         if collector and session
         else [chain.outside.switch]
     )
-    if session and (stopped := session.sensor.samples_stopped) and not reported:
+    if session and (stopped := session.measurer.samples_stopped) and not reported:
         return f"waiting: sFlow from switch {stopped} has stopped, so classes stay and no new one is found"
-    if not silent and not (session and session.sensor.samples_stopped):
+    if not silent and not (session and session.measurer.samples_stopped):
         return "on"
     if reported:
         return "on: from agents' reports, since there is no sFlow"

@@ -84,4 +84,6 @@ class Collector:
         for source, target, one_in, vlan_id, header in datagram.samples:
             came, went = self._interfaces.get((agent, source)), self._interfaces.get((agent, target))
             if came and (owner := self._sessions.get(came.switch)) and came in (ports := owner.ports.by_number):
-                owner.sensor.sorter.add(ports[came], ports.get(went) if went else None, vlan_id, header, one_in, now_s)
+                owner.measurer.sorter.add(
+                    ports[came], ports.get(went) if went else None, vlan_id, header, one_in, now_s
+                )

@@ -257,3 +257,29 @@ def test_a_long_chain_is_refused_only_beyond_its_limits(load, problems):
         (long_chain(5).replace(', payload: "rechain-canary"', ""), "needs must_drop with a payload"),
     ):
         assert cause in problems(text)[0]
+
+
+RING = (CONFIGS / "paper.yaml").read_text()
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({'"s2:27"]': '"s4:30"]', '"s2:28", ': '"s4:31", '}, "web spans s1 and s2, and no links join them"),
+        ({'"s2:27"]': '"s1:30"]'}, "both ends are on s1"),
+        ({"  web:": "  web:\n    require_encrypted: true"}, "no encrypted links join them"),
+        ({"  web:": '  b: {outside: "s1:1", inside: "s1:2", functions: [ids], steering: port}\n  web:'}, "share ids"),
+        ({'6653"}': '6653", tls: {certificate: a, key: b, autority: c}}'}, "did you mean authority"),
+        ({"127.0.0.1:6653": "0.0.0.0:6653"}, "`rechain keys` makes the files"),
+        ({"switches:": "standby: {etcd: http://192.0.2.1:2379}\nswitches:"}, "in the clear"),
+        ({"switches:": "switches:\n" + "".join(f"  x{n}: {{dpid: {n + 9}}}\n" for n in range(61))}, "more than 64"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_mistake_in_a_fabric_is_named(tmp_path, changes, cause):
+    text = RING
+    for right, wrong in changes.items():
+        text = text.replace(right, wrong)
+    (tmp_path / "ring.yaml").write_text(text)
+    with pytest.raises(ConfigError, match=cause):
+        load_config(tmp_path / "ring.yaml")

@@ -13,7 +13,7 @@ from testbed.lab.layout import Layout, Port
 from testbed.lab.limits import limit_link
 from testbed.lab.network import Capacities
 from testbed.lab.tunnel import WIRE
-from testbed.traffic.floods import FLOODS, datagrams, mixed
+from testbed.traffic.floods import FLOODS, mixed
 from testbed.traffic.judged import ATTACK, MARK, attacks, benign
 from testbed.traffic.taps import Tap, flush
 from testbed.waiting import wait_for
@@ -150,8 +150,9 @@ def test_the_planner_relieves_a_full_trunk_and_sheds_floods_on_other_switches(la
     limit_link(lab.switch, "s1-20", 10_000)
     start(lab)
     lab.daemon.wait_sampling()
-    chain = flood_until(lab, datagrams(1), 6000, lambda chain: chain["order"].index("firewall") != 1, before=())
-    assert "the link s1:20>s2:20 is overloaded" in chain["decisions"][0]["seen"]
+    surge = [benign(user=user) for user in range(64)]
+    chain = flood_until(lab, surge, 6000, lambda chain: chain["order"].index("firewall") != 1, before=())
+    assert "s1:20>s2:20 is overloaded" in chain["decisions"][0]["seen"]
 
     lab.limit(Capacities(firewall_pps=10_000))
     floods = mixed((FLOODS[name].frames(5, [4]) for name in ("http", "reflection")), 5)

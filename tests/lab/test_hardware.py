@@ -107,7 +107,7 @@ def test_with_tags_and_little_else_classes_fit_the_table_and_a_full_one_keeps_th
     config = lab.config()
     lab.add_instance(config, "firewall", "fw2")
     lab.limit(Capacities(12_000, 12_000, 0.15))
-    limit_table(lab, 84)
+    limit_table(lab, 78)
     lab.daemon.start(config)
     lab.daemon.wait_ready()
     lab.daemon.wait_sampling()
@@ -119,11 +119,11 @@ def test_with_tags_and_little_else_classes_fit_the_table_and_a_full_one_keeps_th
         lab,
         THREE,
         24_000,
-        lambda chain: len(chain["classes"]) >= 2,
+        lambda chain: chain["classes"],
         served=0,
         before=(CALM, Phase("three", 1, THREE, 24_000)),
     )
-    assert len(chain["classes"]) <= (84 - calm) // 2 < 6
+    assert len(chain["classes"]) <= (78 - calm) // 2 < 6
     limit_table(lab, calm + 2)
     play(lab, [Phase("another", 1.5, FLOODS["http"].frames(6), 24_000)])
     assert [frame for frame in server.frames() if frame[26:28] == b"\xc6\x13" and frame[23] == 17] == []

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import pytest
 import yaml
 
-from testbed import CONFIGS, RECHAIN
+from testbed import CONFIGS, RECHAIN, LabError
 from testbed.lab import members
 from testbed.lab.host import Host
 from testbed.lab.layout import Layout, Port
@@ -100,3 +100,26 @@ def test_the_mininet_example_runs(lab):
         print(machine.log("mininet"))
     wait_for(lambda: " 1 received" in machine.log("mininet"), "the ping")
     assert mininet.returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("ports: {s1:3: eth1}", "name both ports of fw1"),
+        ("ports: {s1:30: eth1}", "s1:30 is no edge or member port"),
+        ("ports: {s1:1: eth1, s1:2: eth1}", "eth1 is named twice"),
+        ("ports: {s1:1: eth1, s1:1: eth2}", "a key is given twice"),
+        ("ports: {s1:1: --help}", "ports.s1:1"),
+        ("hosts: {client: eth1}", "name one for s1:1 under ports"),
+        ("external: true", "external needs both hosts"),
+        ("config: nowhere.yaml", "nowhere.yaml: cannot read it"),
+    ],
+)
+def test_a_testbed_that_makes_no_sense_is_refused(tmp_path, text, cause):
+    (tmp_path / "testbed.yaml").write_text(text)
+    with pytest.raises(LabError, match=cause):
+        Layout.read(tmp_path / "testbed.yaml")
+
+
+def test_the_shipped_testbeds_read():
+    assert [Layout.read(path).external for path in sorted(CONFIGS.glob("testbeds/*.yaml"))] == [True, False, False]
