@@ -19,6 +19,9 @@ from orchestrator.probed import Probed
 FALTER_BEATS = 2
 SHUNNED_S = 2.0
 
+# For this long after a lost heartbeat, that direction is taken to be losing traffic.
+LOSING_S = 0.5
+
 # For this long a stray heartbeat explains why the link is silent, or its port down.
 STRAY_S = 2.0
 
@@ -32,9 +35,15 @@ class Cable(Probed):
         """Readings of the counters since each direction last showed life, with the one that showed it."""
         self._faltered_s = self._strayed_s = -inf
         self._leads_to = ""
+        self._numbers, self._lost_s = dict.fromkeys(Direction, 0), dict.fromkeys(Direction, -inf)
 
     def shunned(self, now_s: float) -> bool:
         return now_s - self._faltered_s < SHUNNED_S
+
+    def losing(self, direction: Direction, now_s: float) -> bool:
+        return (
+            self.ways[direction].overloaded or self._missed[direction] > 1 or now_s - self._lost_s[direction] < LOSING_S
+        )
 
     def feel_pulse(self, now_s: float) -> None:
         for way in Direction:
@@ -75,4 +84,6 @@ class Cable(Probed):
 
     def _beat_returned(self, direction: Direction, beat: Beat) -> None:
         super()._beat_returned(direction, beat)
-        self._missed[direction] = 0
+        if beat.number > self._numbers[direction] + 1:
+            self._lost_s[direction] = beat.back_s
+        self._missed[direction], self._numbers[direction] = 0, beat.number

@@ -4,6 +4,7 @@ import asyncio
 from collections import Counter, defaultdict
 from collections.abc import Collection, Container, Mapping, Sequence
 from functools import partial
+from itertools import product
 
 from chains.attribution import Stop, portions, sole_feeders
 from chains.counters import Series
@@ -94,18 +95,7 @@ class Measurer:
         if moved:
             self.sorter.configure(topology, self._lineup.labels, plan.transit, self._strategy.books)
         self._plan, self._sorted_by = plan, plan.transit
-        # What crosses a link may be lost there, which is no fault of the function behind it.
-        self._feeders = {
-            (stop, way): ports
-            for (stop, way), ports in sole_feeders(
-                topology, {name: each.order for name, each in plan.chains.items()}
-            ).items()
-            if isinstance(stop, str)
-            and len(
-                {port.switch for port in (*ports, *(each.entrance(way) for each in topology.functions[stop].instances))}
-            )
-            == 1
-        }
+        self._feeders = sole_feeders(topology, {name: each.order for name, each in plan.chains.items()})
 
     def measure(self, groups: Sequence[Group], counted: Container[str], now_s: float) -> None:
         """`counted` are the switches whose counters are fresh."""
@@ -119,6 +109,8 @@ class Measurer:
         for each in (*self._candidates, *lineup.cables.values()):
             if each.span.outside.switch in counted and each.span.inside.switch in counted:
                 each.measure(window, dict.fromkeys(Direction, Upstream(0.0, 0.0)))
+        trunks = product(lineup.cables.items(), Direction)
+        self._losing = {str(Trunk.of(link, way)) for (link, cable), way in trunks if cable.losing(way, now_s)}
         self._strategy.carriages = self._carriages(chains, window)
         pools = {name: lineup.pools[name] for group in groups for name in group.functions}
         for name, pool in pools.items():
@@ -171,6 +163,8 @@ class Measurer:
         plain = all(chain in settled and not self._plan.chains[chain].classes for chain in users)
         if (
             plain
+            # What a link loses on the way is no fault of the function behind it.
+            and all(self._losing.isdisjoint(self._crossings[chain][1]) for chain in users)
             and (name, way) in self._feeders
             and all(
                 self._plan.pools[each].service is Service.SERVE
