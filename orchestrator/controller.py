@@ -33,7 +33,7 @@ from orchestrator.witness import Witness, dropped_headers, dropping_matches
 log = logging.getLogger(__name__)
 
 # Loads in a snapshot are this old, or this many times as old as a snapshot takes to make. Changes come sooner.
-STATUS_S = 0.15
+STATUS_S = 0.19
 STATUS_COST, CHANGE_COST = 50, 8
 
 CONFIRM_TIMEOUT_S = 5.0

@@ -125,7 +125,10 @@ class Ports:
 
         Gives the switches whose counters have come since the last time, and when.
         """
-        if asking := {self._ask(name, counting=name in counted) for name in self.switches if self.present(name)}:
+        asking = [self._ask(name, counting=name in counted) for name in self.switches if self.present(name)]
+        if len(asking) == 1:
+            await asking[0]
+        elif asking:
             _, slower = await asyncio.wait(asking, return_when=asyncio.FIRST_COMPLETED)
             if slower:
                 await asyncio.wait(slower, timeout=STRAGGLER_S)
