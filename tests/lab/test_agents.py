@@ -132,9 +132,11 @@ def test_an_alert_blocks_that_connection_only_within_the_allowlist_and_the_budge
     config["functions"]["ids"]["respond"] = {"rules": [9000001, 9000005], "budget": 2}
     start(lab, config).start("ids1")
     offenders = [(4, 0), (4, 1), (6, 1), (4, 2)]
-    for number, (version, user) in enumerate(offenders, 1):
+    outcomes = ("allowlisted", 1), ("blocked", 1), ("blocked", 2), ("over_budget", 1)
+    for (version, user), (outcome, count) in zip(offenders, outcomes, strict=True):
         taps[0].send(benign(version, b"/bin/sh -i", user))
-        wait_for(lambda number=number: lab.daemon.metric("rechain_responses_total") == number, "the alert")
+        series = f'rechain_responses_total{{function="ids",outcome="{outcome}"}}'
+        wait_for(lambda series=series, count=count: lab.daemon.metric(series) >= count, series)
     lab.daemon.pin(lab.daemon.chain()["order"])
     assert arriving(taps, [benign(version, user=user) for version, user in offenders]) == [True, False, False, True]
     assert arriving(taps, [reply(*each) for each in offenders], outbound=True) == [True, False, False, True]
