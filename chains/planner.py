@@ -61,7 +61,15 @@ class Forecast:
 
     def gain_over(self, other: "Forecast", cause: Cause) -> float:
         new, old = (self.work_pps, other.work_pps) if cause is Cause.SAVING else (self.busiest, other.busiest)
-        return 1 - new / old if old else 0.0
+        gain = 1 - new / old if old else 0.0
+        # A function that is as busy either way must not hide the relief of a trunk.
+        if cause is Cause.RELIEF and other.fullest_trunk > BUSY and not self.burdened_beyond(other):
+            return max(gain, 1 - self.fullest_trunk / other.fullest_trunk)
+        return gain
+
+    def burdened_beyond(self, other: "Forecast") -> list[str]:
+        """The functions that get more than they do in the other."""
+        return [name for name, load_pps in self.loads_pps.items() if load_pps > other.loads_pps[name] * (1 + TIE)]
 
 
 @dataclass(frozen=True)
@@ -97,7 +105,8 @@ def propose(chain: Chain, estimate: Estimate) -> Proposal | None:
     options = [forecast(estimate, order) for order in permitted_orders(chain, leaders)]
     if now.busiest > BUSY:
         lightest = _about_least(options, lambda each: each.busiest)
-        best = min(_about_least(lightest, lambda each: _risk(estimate, each)), key=lambda each: each.work_pps)
+        safest = _about_least(lightest, lambda each: _risk(estimate, each))
+        best = min(_about_least(safest, lambda each: max(BUSY, each.fullest_trunk)), key=lambda each: each.work_pps)
         if (gain := best.gain_over(now, Cause.RELIEF)) >= MIN_RELIEF:
             return Proposal(best.order, Cause.RELIEF, gain)
     best = min(
@@ -161,7 +170,6 @@ def _risk(estimate: Estimate, option: Forecast) -> float:
 def _harmless(estimate: Estimate, now: Forecast, option: Forecast) -> bool:
     """Whether no function or trunk would get more than it has now or is known to carry."""
     return option.fullest_trunk <= max(SAFE, now.fullest_trunk * (1 + TIE)) and all(
-        option.loads_pps[name] <= now.loads_pps[name] * (1 + TIE)
-        or (option.utilisations[name] <= SAFE if demand.costs else option.loads_pps[name] <= demand.proven_pps)
-        for name, demand in estimate.demands.items()
+        option.utilisations[name] <= SAFE if demand.costs else option.loads_pps[name] <= demand.proven_pps
+        for name, demand in ((name, estimate.demands[name]) for name in option.burdened_beyond(now))
     )

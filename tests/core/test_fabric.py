@@ -196,11 +196,11 @@ def seen(rate_pps, capacity_pps=None):
     return Observation({Direction.INBOUND: reading, Direction.OUTBOUND: Reading()}, Capacity(carried_pps, costs))
 
 
-def zigzag_estimate(order, users_pps, through_pps):
+def zigzag_estimate(order, users_pps, through_pps, capacity_pps=None):
     crossed = CROSSINGS.loads(order, users_pps, {})
     trunks = {name: seen(load_pps, 10_000) for name, load_pps in crossed.items()}
     carriage = Carriage(CROSSINGS, trunks, {Direction.INBOUND: users_pps})
-    return estimate(order, dict.fromkeys(order, seen(through_pps)), {}, None, carriage)
+    return estimate(order, dict.fromkeys(order, seen(through_pps, capacity_pps)), {}, None, carriage)
 
 
 def test_an_order_that_fills_a_trunk_is_left_and_not_returned_to_while_the_load_lasts():
@@ -215,6 +215,16 @@ def test_an_order_that_fills_a_trunk_is_left_and_not_returned_to_while_the_load_
     for tick in range(300, 400):
         governor.consider(zigzag_estimate(governor.order, 1000, 1000), tick / 10)
     assert governor.order == web.functions
+
+
+@pytest.mark.parametrize("users_pps", [5100, 5500, 6000])
+def test_a_full_trunk_is_relieved_although_a_function_stays_as_busy_in_every_order(users_pps):
+    web = ZIGZAG.chains["web"]
+    governor = Governor(web)
+    for tick in range(100):
+        governor.consider(zigzag_estimate(governor.order, users_pps, users_pps, users_pps), tick / 10)
+    assert CROSSINGS.loads(governor.order, 1, {}) == {THERE: 1, BACK: 1}
+    assert len(governor.journal.decisions) == 1
 
 
 def test_the_linear_program_charges_trunks_as_the_streams_do():

@@ -87,8 +87,9 @@ def test_steering_by_port_crosses_links_adapts_and_lets_no_held_fragment_skip(ri
     lab.daemon.wait_ready()
     reorders_under_attack(lab, 10)
     lab.daemon.unpin()
-    lab.limit(Capacities(ddos_pps=10_000))
-    flood_until(lab, FLOODS["http"].frames(1), 30_000, lambda chain: chain["order"][0] == "firewall", before=())
+    # Little enough that the one thread that plays all four switches is not the bottleneck.
+    lab.limit(Capacities(ddos_pps=5000))
+    flood_until(lab, FLOODS["http"].frames(1), 12_000, lambda chain: chain["order"][0] == "firewall", before=())
 
     lab.daemon.pin(["firewall", "ids", "ddos"])
     lab.firewall.run(*CONNTRACK)
