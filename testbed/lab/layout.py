@@ -60,7 +60,8 @@ class Layout(BaseModel):
             if path.stat().st_size > _MAX_BYTES:
                 raise LabError(f"{path}: a testbed file may have {_MAX_BYTES} bytes")
             text = path.read_bytes()
-            data = yaml.load(text, _Loader) or {}
+            if (data := yaml.load(text, _Loader)) is None:
+                raise LabError(f"{path}: the file is empty")
             if isinstance(data, dict) and "chains" in data:  # A config by itself.
                 data = {"config": path.name}
             described = _Description.model_validate(data)

@@ -111,6 +111,7 @@ def test_the_mininet_example_runs(lab):
         ("ports: {s1:1: eth1, s1:1: eth2}", "a key is given twice"),
         ("ports: {s1:1: --help}", "ports.s1:1"),
         ("hosts: {client: eth1}", "name one for s1:1 under ports"),
+        ("# nothing yet", "the file is empty"),
         ("external: true", "external needs both hosts"),
         ("config: nowhere.yaml", "nowhere.yaml: cannot read it"),
     ],
