@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections import Counter
+from collections import Counter, OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -25,6 +25,9 @@ OUTCOMES = ("blocked", "allowlisted", "over_budget", "no_connection")
 # A block that is too long for the switch's own timer is looked at again this often, until it is short enough.
 REVIEW_S = 300.0
 
+# An agent sends an alert at once, and may send it again in its summary. This many refusals are kept, to count it once.
+REFUSALS_KEPT = 4096
+
 
 class Blocks:
     def __init__(self, topology: Topology, store: Store, history: History, on_change: Callable[[], None]) -> None:
@@ -32,7 +35,8 @@ class Blocks:
         self._loop = asyncio.get_running_loop()
         self._timer: asyncio.TimerHandle | None = None
         self.outcomes: Counter[tuple[str, str]] = Counter()
-        """Alerts of the rules to respond to, by function and by what came of them."""
+        """Connections that a rule to respond to fired on, by function and by what came of them."""
+        self._refused: OrderedDict[tuple[str, str], None] = OrderedDict()
         self.load()
 
     def load(self) -> None:
@@ -94,11 +98,16 @@ class Blocks:
             if name in self._blocks:
                 continue
             outcome = self._objection(headers) or ("blocked" if len(new) < room else "over_budget")
-            self.outcomes[function.name, outcome] += 1
+            if (name, outcome) not in self._refused:
+                self.outcomes[function.name, outcome] += 1
             if outcome == "blocked":
                 cause = f"rule {alert.rule} fired on {instance}"
                 new.append(Block(name, headers, chains, clock.now_s() + response.lifetime_s, cause, function.name))
                 self._blocks[name] = new[-1]
+            else:
+                self._refused[name, outcome] = None
+                if len(self._refused) > REFUSALS_KEPT:
+                    self._refused.popitem(last=False)
         if new:
             self._changed()
             self._loop.call_later(0.01, self._keep, new)  # The switch is told first.

@@ -172,7 +172,7 @@ def _blocks(status: Status) -> Iterator[Metric]:
     blocks.add_metric(["alert"], automatic)
     blocks.add_metric(["operator"], len(status.blocks) - automatic)
     responses = CounterMetricFamily(
-        "rechain_responses", "Alerts of the rules to respond to.", labels=["function", "outcome"]
+        "rechain_responses", "Connections that a rule to respond to fired on.", labels=["function", "outcome"]
     )
     for labels, alerts in status.responses.items():
         responses.add_metric(labels, alerts)

@@ -142,6 +142,7 @@ def test_an_alert_blocks_that_connection_only_within_the_allowlist_and_the_budge
     assert arriving(taps, [reply(*each) for each in offenders], outbound=True) == [True, False, False, True]
     assert arriving(taps, [benign(4, user=1, src_port=40007)]) == [True]
     assert lab.daemon.command("blocks").stdout.count("rule 1:9000005 fired on ids1") == 2
+    assert lab.daemon.metric("rechain_responses_total") == len(offenders)
 
 
 def test_a_block_holds_both_ways_across_a_restart_and_ends_even_without_the_daemon(ready, taps):
