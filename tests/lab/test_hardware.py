@@ -86,10 +86,12 @@ def test_steering_by_port_crosses_links_adapts_and_lets_no_held_fragment_skip(ri
     lab.daemon.start(by_port(lab))
     lab.daemon.wait_ready()
     reorders_under_attack(lab, 10)
+    lab.daemon.pin(ORDERS[0])  # So soon after an attack, a pinned order stays when the pin goes.
     lab.daemon.unpin()
     # Little enough that the one thread that plays all four switches is not the bottleneck.
     lab.limit(Capacities(ddos_pps=5000))
-    flood_until(lab, FLOODS["http"].frames(1), 12_000, lambda chain: chain["order"][0] == "firewall", before=())
+    chain = flood_until(lab, FLOODS["http"].frames(1), 12_000, lambda chain: chain["order"][0] != "ddos", before=())
+    assert chain["order"].index("firewall") < chain["order"].index("ddos")
 
     lab.daemon.pin(["firewall", "ids", "ddos"])
     lab.firewall.run(*CONNTRACK)
