@@ -6,6 +6,7 @@ and a flood is kept as packets a second, which stays the same wherever in the or
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from chains.capacity import Capacity, Costs
 from chains.crossings import NO_CROSSINGS, Crossings
@@ -153,7 +154,7 @@ class Estimate:
     demands: Mapping[str, Demand]
     carriage: Carriage = Carriage()
 
-    @property
+    @cached_property
     def congested(self) -> list[str]:
         """The overloaded trunks that the present order crosses."""
         crossed = self.trunk_loads_pps(self.order)

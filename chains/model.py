@@ -198,10 +198,14 @@ class Topology:
         return {link.entrance(way): link.exit(way) for link in self.links for way in Direction}
 
     @cached_property
+    def linked_switches(self) -> list[set[str]]:
+        return joined(self.switches, (link.switches for link in self.links))
+
+    @cached_property
     def fabrics(self) -> list["Topology"]:
         """The parts that links hold together. No packet goes from one to another, so each is run by itself."""
         parts = []
-        for group in joined(self.switches, (link.switches for link in self.links)):
+        for group in self.linked_switches:
             chains = {name: each for name, each in self.chains.items() if each.outside.switch in group}
             functions = {name: self.functions[name] for chain in chains.values() for name in chain.functions}
             links = tuple(each for each in self.links if each.outside.switch in group)

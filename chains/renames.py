@@ -34,7 +34,7 @@ class Renames(NamedTuple):
 
 
 def _instances(topology: Topology) -> dict[str, Instance]:
-    return {each.name: each for function in topology.functions.values() for each in function.instances}
+    return {each.name: each for each in topology.instances(topology.functions.values())}
 
 
 def _paired(old: Mapping[str, T], new: Mapping[str, T], identity: Callable[[T], Hashable]) -> dict[str, str]:

@@ -35,7 +35,7 @@ def fabric_problems(topology: Topology, written: Mapping[Where, int]) -> Iterato
 
 
 def _connections(topology: Topology) -> Iterator[Problem]:
-    groups = joined(topology.switches, (link.switches for link in topology.links))
+    groups = topology.linked_switches
     secure = joined(topology.switches, (link.switches for link in topology.links if link.encrypted))
     for chain in topology.chains.values():
         own = [name for name in topology.switches_of(chain) if name in topology.switches]
@@ -73,11 +73,7 @@ def _sizes(topology: Topology, chains: list[Chain]) -> Iterator[Problem]:
 
 
 def _tunnels(topology: Topology, chains: list[Chain]) -> Iterator[Problem]:
-    fabric_of = {
-        name: at
-        for at, group in enumerate(joined(topology.switches, (link.switches for link in topology.links)))
-        for name in group
-    }
+    fabric_of = {name: at for at, group in enumerate(topology.linked_switches) for name in group}
     needed: Counter[int | None] = Counter()
     for chain in (each for each in chains if len(topology.switches_of(each)) > 1):
         labels = Labels(1, {name: slot for slot, name in enumerate(chain.functions)})
