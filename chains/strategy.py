@@ -228,8 +228,9 @@ class Strategy:
 
     def _advise(self, book: ClassBook, each: Class, orders: Sequence[Order], now_s: float) -> None:
         each.route, each.limit_pps = (), None
-        if not each.advised and droppers(each.drops) and each.steady_pps >= FLOOD_MIN_PPS:
-            each.advised = True
+        news = each.dropper not in each.advised if each.dropper else not each.advised
+        if news and droppers(each.drops) and each.steady_pps >= FLOOD_MIN_PPS:
+            each.advised.add(each.dropper)
             change = (
                 f"would go {route_words(whole(soonest(orders, each.dropper)))}" if each.dropper else "could be split"
             )

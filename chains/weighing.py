@@ -77,8 +77,8 @@ class Class:
     split_by: str | None = None
     limit_pps: float | None = None
     over_limit_s: float = -inf
-    advised: bool = False
-    """A chain that only observes has said what it would do with it."""
+    advised: set[str | None] = field(default_factory=set)
+    """The droppers for which a chain that only observes has said what it would do. A first estimate may be rough."""
     reported: bool = False
     """It rests on an agent's word, and was not found in samples."""
     passes: bool = False

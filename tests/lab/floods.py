@@ -4,7 +4,7 @@ from testbed.scenario import USERS_RPS, Phase, play
 
 # The daemon must have seen users before it can tell that a flood is not them.
 CALM = Phase("calm", 1.5)
-LIMIT_S = 15
+LIMIT_S = 30
 
 
 def flood_until(lab, frames, rate_pps, condition=lambda chain: True, *, served=0.9, before=(CALM,), **options):

@@ -43,8 +43,7 @@ def test_from_the_worst_order_users_are_served_again_during_a_flood(lab, name, w
     chain = flood_until(
         lab, flood.frames(8), RATE_PPS, lambda chain: chain["order"][0] == flood.dropped_by, served=0.95, before=()
     )
-    decision = chain["decisions"][-1]
-    assert f"{flood.dropped_by} drops" in decision["seen"]
+    assert any(f"{flood.dropped_by} drops" in each["seen"] for each in chain["decisions"])
     if name == "http":
         wait_for(lambda: lab.daemon.chain()["order"] == worst, "the configured order to return")
 

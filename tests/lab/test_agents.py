@@ -6,7 +6,6 @@ from testbed.addresses import USERS
 from testbed.lab.agents import Agents
 from testbed.lab.members import FILES
 from testbed.lab.network import Capacities
-from testbed.scenario import Phase, play
 from testbed.traffic.floods import FLOODS, datagrams, mixed
 from testbed.traffic.judged import MARK, attacks, benign, repeating, reply
 from testbed.traffic.taps import Tap, flush
@@ -100,16 +99,17 @@ def test_a_lying_agent_gets_no_traffic_shed_that_passes(lab):
     token = {"Authorization": f"Bearer {(lab.daemon.state_dir / 'agents/fw1').read_text().strip()}"}
     server = Tap(lab.server)
 
-    def tell(_):
+    classes, heard = [], []
+
+    def tell(chain):
         assert lab.daemon.request(
             "POST", "/api/v1/instances/fw1/reports", token=False, headers=token, json=lie
         ).is_success
+        classes.extend(chain["classes"])
+        heard.append(bool(chain["classes"]))
+        return sum(heard) >= 20
 
-    surge = mixed([datagrams(1), FLOODS["reflection"].frames(1)], 1)
-    classes = [
-        each for _, chain in play(lab, [Phase("surge", 4, surge, 30_000)], tell).samples for each in chain["classes"]
-    ]
-    assert classes
+    flood_until(lab, mixed([datagrams(1), FLOODS["reflection"].frames(1)], 1), 30_000, tell, served=0, before=())
     assert not any(each["limit_pps"] for each in classes)
     assert server.frames(b"upnp") == []
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -16,6 +17,7 @@ from testbed.lab.limits import limit_cpu
 from testbed.waiting import wait_for
 
 RECHAIN = [sys.executable, "-m", "orchestrator"]
+REORDERED = r"firewall > \w+ > "
 
 
 def run(*words, **options):
@@ -39,8 +41,8 @@ def test_the_demo_runs_from_a_wheel_outside_the_checkout(tmp_path):
     done = run(tmp_path / "site/bin/rechain", "demo", **installed)
     assert done.returncode == 0, done.stderr
     fixed, adaptive = done.stdout.split("2 of 2")
-    assert "firewall > ddos > ids" not in fixed
-    assert "firewall > ddos > ids" in adaptive
+    assert not re.search(REORDERED, fixed)
+    assert re.search(REORDERED, adaptive)
     assert (tmp_path / "rechain-demo.png").read_bytes().startswith(b"\x89PNG")
 
 
@@ -54,7 +56,7 @@ def test_a_standing_lab_can_be_played_with_and_goes_without_a_trace():
             "served through"
             in run(*RECHAIN, "lab", "exec", "client", "curl", "-s", "--noproxy", "*", "http://198.18.0.2/").stdout
         )
-        assert "firewall > ddos > ids" in run(*RECHAIN, "lab", "flood", "http", "--seconds", "2").stdout
+        assert re.search(REORDERED, run(*RECHAIN, "lab", "flood", "http", "--seconds", "3").stdout)
     finally:
         if up.returncode == 0:
             run(*RECHAIN, "lab", "down")

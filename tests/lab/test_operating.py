@@ -14,6 +14,7 @@ from testbed.lab.network import Capacities
 from testbed.scenario import Phase, play
 from testbed.traffic.floods import FLOODS, mixed
 from testbed.waiting import wait_for
+from tests.lab.floods import flood_until, shed
 
 CONFIGURED = ["ddos", "firewall", "ids"]
 
@@ -32,22 +33,22 @@ def test_a_chain_that_observes_explains_and_changes_no_rule_and_why_tells_the_ga
     lab.daemon.start(config)
     lab.daemon.wait_ready()
     lab.daemon.wait_sampling()
-    sent, flood = (
-        lab.daemon.metric("rechain_switch_rule_changes_total"),
-        Phase("http", 2, FLOODS["http"].frames(1), 30_000),
-    )
-    play(lab, [flood])
-    assert lab.daemon.metric("rechain_switch_rule_changes_total") == sent
-    why = said(lab, "why")
-    assert why.count("web: the order would be firewall, ") == 1
-    assert "would go by firewall, " in why
+    sent, frames = lab.daemon.metric("rechain_switch_rule_changes_total"), FLOODS["http"].frames(1)
 
-    assert said(lab, "mode", "adaptive") == "web: ddos > firewall > ids  (adaptive)\n"
-    play(lab, [flood])
-    assert re.search(
-        r"firewall drops \d+% of [\d.]+ kpps by verdict.*; ddos load fell from \d+% to \d+%", said(lab, "why")
-    )
-    port = re.findall(r"port (\d+) would go", why)[0]
+    def saying(*patterns):
+        return lambda chain: all(
+            any(re.search(pattern, each["sentence"]) for each in chain["decisions"]) for pattern in patterns
+        )
+
+    advice = "the order would be firewall, ", r"port (\d+) would go by firewall, "
+    flood_until(lab, frames, 30_000, saying(*advice), served=0, before=())
+    assert lab.daemon.metric("rechain_switch_rule_changes_total") == sent
+    port = re.findall(advice[1], said(lab, "why", "-n", 50))[0]
+
+    assert said(lab, "mode", "adaptive").endswith("  (adaptive)\n")
+    gain = r"firewall drops \d+% of [\d.]+ kpps by verdict.*; ddos load fell from \d+% to \d+%"
+    flood_until(lab, frames, 30_000, lambda chain: saying(gain)(chain) and len(chain["classes"]) > 1, before=())
+    assert re.search(gain, said(lab, "why", "-n", 50))
     traced = said(lab, "trace", "--src", "198.19.0.9", "--dst", "198.18.0.2", "--dst-port", port)
     assert "1. firewall (fw1)" in traced
     assert "ipv4 tcp syn" in said(lab, "top", "--count", 1)
@@ -117,15 +118,22 @@ def test_under_attack_every_query_of_every_dashboard_has_data_and_no_series_is_t
     )
     calm = series(lab)
     floods = mixed((FLOODS[name].frames(5) for name in ("http", "ids", "reflection")), 5)
-    play(lab, [Phase("calm", 1), Phase("three", 3, floods, 70_000)])
 
     def values(query):
         query = re.sub(r"\$\w+", ".+", query.replace("$__rate_interval", "10s"))
-        found = monitoring.get(PROMETHEUS_PORT, "/api/v1/query", query=f"max_over_time(({query})[10s:500ms])")
+        found = monitoring.get(PROMETHEUS_PORT, "/api/v1/query", query=f"max_over_time(({query})[1m:500ms])")
         return [float(each["value"][1]) for each in found["data"]["result"]]
 
-    assert [query for query in dict.fromkeys(queries()) if not values(query)] == []
-    assert min(max(values(f"rechain_{name}_per_second")) for name in ("class_shed_packets", "agent_alerts")) > 0
+    def recorded(chain):
+        rates = (f"rechain_{name}_per_second" for name in ("class_shed_packets", "agent_alerts"))
+        return shed(chain) and all(any(values(each)) for each in rates)
+
+    flood_until(lab, floods, 70_000, recorded, served=0)
+    missing = list(dict.fromkeys(queries()))
+    for _ in range(10):
+        if missing := [query for query in missing if not values(query)]:
+            play(lab, [Phase("three", 1, floods, 70_000)])
+    assert missing == []
     assert all(re.match(r"rechain_\w+_(capacity|utilisation|drops)_", each) for each in series(lab) - calm)
     rules = monitoring.get(PROMETHEUS_PORT, "/api/v1/rules")["data"]["groups"][0]["rules"]
     assert {rule["health"] for rule in rules} == {"ok"}

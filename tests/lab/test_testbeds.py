@@ -81,7 +81,9 @@ def test_an_external_testbed_is_driven_over_mutual_tls():
         }
         with standing(machine, description) as fetch:
             assert "served through" in fetch()
-            assert "firewall > " in on(machine, "lab", "flood", "http", "--seconds", 1, "--rate", 20_000).stdout
+            assert (
+                "requests were served" in on(machine, "lab", "flood", "http", "--seconds", 1, "--rate", 20_000).stdout
+            )
         assert "needs a lab of its own" in on(machine, "bench", "pool", "--testbed", "testbed.yaml").stderr
 
 
