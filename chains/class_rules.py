@@ -7,7 +7,7 @@ from chains import headers as hdr
 from chains.model import Direction, Headers, Order
 from chains.plan import ClassPlan
 from chains.rules import STEP, Masked, Pattern, Priority, Rule, aligned_runs
-from chains.steering import Lane
+from chains.steering import Course
 from chains.streams import BUCKETS
 
 MAX_CLASSES = 32
@@ -18,11 +18,11 @@ MAX_FRAGMENT_CLASSES = 12
 ENTRY_PRIORITIES = FRAGMENT_OFFSET + STEP * (MAX_FRAGMENT_CLASSES + 2)
 
 
-def class_entry_rules(lane: Lane, claim: Pattern, priority: int, *, fragments: bool) -> Iterator[Rule]:
+def class_entry_rules(course: Course, claim: Pattern, priority: int, *, fragments: bool) -> Iterator[Rule]:
     """For the part of each class that is within a match. `fragments` says whether its fragments are this chain's."""
-    if lane.direction is not Direction.INBOUND:
+    if course.direction is not Direction.INBOUND:
         return
-    classes = lane.chain_plan.classes
+    classes = course.chain_plan.classes
     whole = [each for each in classes if not each.signature.fragment]
     broken = [each for each in classes if each.signature.fragment and fragments][:MAX_FRAGMENT_CLASSES]
     for group, floor, room in (
@@ -33,7 +33,7 @@ def class_entry_rules(lane: Lane, claim: Pattern, priority: int, *, fragments: b
         for rank, each in enumerate(reversed(group), 1):
             for order, part in _parts(each):
                 if pattern := hdr.intersection(claim, part):
-                    yield from lane.entry_rules(
+                    yield from course.entry_rules(
                         floor + STEP * rank,
                         pattern,
                         fragment=fragment,
@@ -41,21 +41,21 @@ def class_entry_rules(lane: Lane, claim: Pattern, priority: int, *, fragments: b
                         signature=each.signature,
                         spared=each.spared,
                     )
-        for prefix in lane.topology.allowlist if group else ():
+        for prefix in course.topology.allowlist if group else ():
             exempt = {**hdr.pattern(Headers(src=prefix), prefix.version), **(hdr.FRAGMENT if fragment else {})}
             if pattern := hdr.intersection(claim, exempt):
-                yield from lane.entry_rules(floor + STEP * (room + 1), pattern, fragment=fragment)
+                yield from course.entry_rules(floor + STEP * (room + 1), pattern, fragment=fragment)
 
 
-def class_hop_rules(lane: Lane) -> Iterator[Rule]:
+def class_hop_rules(course: Course) -> Iterator[Rule]:
     """Only along each class's own way, as far as there is a choice. The first also counts what its function passes."""
-    if lane.direction is Direction.INBOUND:
-        for rank, each in enumerate(reversed(lane.chain_plan.classes), 1):
+    if course.direction is Direction.INBOUND:
+        for rank, each in enumerate(reversed(course.chain_plan.classes), 1):
             for order, part in _parts(each):
-                way = lane.way(order)
+                way = course.way(order)
                 for at, state in enumerate(way[: max(1, len(way) - 2)]):
                     counted = None if at else each.signature
-                    yield from lane.hop_rules(Priority.HOP + STEP * rank, state, part, order, counted)
+                    yield from course.hop_rules(Priority.HOP + STEP * rank, state, part, order, counted)
 
 
 @lru_cache(maxsize=1024)

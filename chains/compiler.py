@@ -7,30 +7,30 @@ from chains.class_rules import class_hop_rules
 from chains.edges import TAG_TYPES, edge_rules
 from chains.model import Direction, Port, Topology
 from chains.plan import Gate, Plan
-from chains.port_steering import PortLane
+from chains.port_steering import PortCourse
 from chains.rules import CONTROLLER, PROBE_MACS, PROBE_OUTSIDE_MAC, Action, Pattern, Priority, Purpose, Rule, Verb, rule
-from chains.steering import Lane
+from chains.steering import Course
 
 _TO_CONTROLLER = (Action(Verb.OUTPUT, CONTROLLER),)
 
 
 def compile_rules(topology: Topology, plan: Plan, switch: str) -> list[Rule]:
     rules: list[Rule] = []
-    lanes_at: dict[Port, list[Lane]] = {}
+    courses_at: dict[Port, list[Course]] = {}
     for chain in (each for each in topology.chains.values() if switch in topology.switches_of(each)):
         for direction, arrival in product(Direction, chain.arrivals):
-            lane = (PortLane if chain.by_port else Lane)(topology, plan, chain, direction, arrival, switch)
+            course = (PortCourse if chain.by_port else Course)(topology, plan, chain, direction, arrival, switch)
             if (edge := chain.entrance(direction)).switch == switch:
-                lanes_at.setdefault(edge, []).append(lane)
-            if lane.chain_plan.gate is not Gate.EMPTYING:
-                rules += [*lane.state_rules(), *class_hop_rules(lane)]
-    for edge, lanes in lanes_at.items():
-        rules += edge_rules(edge, lanes)
+                courses_at.setdefault(edge, []).append(course)
+            if course.chain_plan.gate is not Gate.EMPTYING:
+                rules += [*course.state_rules(), *class_hop_rules(course)]
+    for edge, courses in courses_at.items():
+        rules += edge_rules(edge, courses)
     for span in (*topology.instances(topology.used_functions), *topology.links):
         for port in (port for port in span.ports if port.switch == switch):
             rules += probed_port_rules(port, plan.marks.get(port, 0))
     rules += plan.transit.rules_on(switch)
-    if any(lane.arrival for lanes in lanes_at.values() for lane in lanes):
+    if any(course.arrival for courses in courses_at.values() for course in courses):
         rules += _stacked_tag_test_rules()
     return rules
 

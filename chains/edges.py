@@ -6,7 +6,7 @@ from chains import headers as hdr
 from chains.class_rules import ENTRY_PRIORITIES, FRAGMENT_OFFSET, class_entry_rules
 from chains.model import Direction, Headers, Port
 from chains.rules import PROBE_MACS, STEP, VLAN_PRESENT, Masked, Pattern, Priority, Purpose, Rule, rule
-from chains.steering import Lane
+from chains.steering import Course
 
 MAX_MATCHES = 256
 
@@ -18,11 +18,11 @@ _SOLICITATION, _ADVERTISEMENT = (
 )
 _NEIGHBOUR_PATTERNS: tuple[Pattern, ...] = ({"eth_type": hdr.ARP}, _SOLICITATION, _ADVERTISEMENT)
 
-Claim = tuple[Lane, Headers | None]
-"""A lane and the packets that it asks for, as they look at this edge. None asks for every frame."""
+Claim = tuple[Course, Headers | None]
+"""A course and the packets that it asks for, as they look at this edge. None asks for every frame."""
 
 
-def edge_rules(edge: Port, lanes: Sequence[Lane]) -> Iterator[Rule]:
+def edge_rules(edge: Port, courses: Sequence[Course]) -> Iterator[Rule]:
     port: Pattern = {"in_port": edge.id}
     yield rule(Purpose.UNMATCHED, Priority.FLOOR, port)
     yield rule(Purpose.TAGGED, Priority.TAGGED, {**port, "vlan_vid": Masked(VLAN_PRESENT, VLAN_PRESENT)})
@@ -31,72 +31,74 @@ def edge_rules(edge: Port, lanes: Sequence[Lane]) -> Iterator[Rule]:
     for eth_type in TAG_TYPES:
         yield rule(Purpose.TAGGED, Priority.GUARD, {**port, "eth_type": eth_type})
 
-    by_arrival: dict[int, list[Lane]] = {}
-    for lane in lanes:
-        if lane.arrival is None or lane.plan.sees_stacked_tags:
-            by_arrival.setdefault(VLAN_PRESENT | lane.arrival.id if lane.arrival else 0, []).append(lane)
+    by_arrival: dict[int, list[Course]] = {}
+    for course in courses:
+        if course.arrival is None or course.plan.sees_stacked_tags:
+            by_arrival.setdefault(VLAN_PRESENT | course.arrival.id if course.arrival else 0, []).append(course)
     for vlan_vid, rivals in by_arrival.items():
         base = {**port, "vlan_vid": vlan_vid}
         yield from _entry_rules(base, _claims(rivals))
         yield from _neighbour_rules(base, rivals)
 
 
-def _claims(lanes: Sequence[Lane]) -> list[Claim]:
+def _claims(courses: Sequence[Course]) -> list[Claim]:
     """The first chain listed wins a packet, and a chain with no match takes what is left."""
-    claims: list[Claim] = [(lane, hdr.facing(each, lane.direction)) for lane in lanes for each in lane.chain.match]
-    return claims + [(lane, None) for lane in lanes if not lane.chain.match]
+    claims: list[Claim] = [
+        (course, hdr.facing(each, course.direction)) for course in courses for each in course.chain.match
+    ]
+    return claims + [(course, None) for course in courses if not course.chain.match]
 
 
 def _entry_rules(base: Pattern, claims: Sequence[Claim]) -> Iterator[Rule]:
-    for index, (lane, claimed) in enumerate(claims):
+    for index, (course, claimed) in enumerate(claims):
         priority = Priority.FIRST_ENTRY - (index + 1) * ENTRY_PRIORITIES
         if claimed is None:
-            yield from lane.entry_rules(priority, base)
+            yield from course.entry_rules(priority, base)
         headers = claimed or Headers()
         for version in hdr.versions(headers):
             pattern = {**base, **hdr.pattern(headers, version)}
             if claimed is not None:
-                yield from lane.entry_rules(priority, pattern)
+                yield from course.entry_rules(priority, pattern)
             seen = hdr.seen_in_fragments(headers, version)
-            yield from class_entry_rules(lane, pattern, priority, fragments=seen == headers)
+            yield from class_entry_rules(course, pattern, priority, fragments=seen == headers)
             fragments = {**base, **hdr.pattern(seen, version), **hdr.FRAGMENT}
             if seen == headers:
-                if lane.chain_plan.hold_fragments:
-                    yield from lane.entry_rules(priority + FRAGMENT_OFFSET, fragments, fragment=True)
+                if course.chain_plan.hold_fragments:
+                    yield from course.entry_rules(priority + FRAGMENT_OFFSET, fragments, fragment=True)
             elif strictest := _strictest(seen, version, claims[index:]):
                 yield from strictest.entry_rules(priority + FRAGMENT_OFFSET, fragments, fragment=True)
             else:
                 yield rule(Purpose.AMBIGUOUS_FRAGMENT, priority + FRAGMENT_OFFSET, fragments)
 
 
-def _strictest(seen: Headers, version: int, claims: Sequence[Claim]) -> Lane | None:
-    """The lane that does all that any lane would do which the fragment might belong to.
+def _strictest(seen: Headers, version: int, claims: Sequence[Claim]) -> Course | None:
+    """The course that does all that any course would do which the fragment might belong to.
 
     Otherwise a sender could pick the shortest chain by hiding its ports in a fragment.
     """
     rivals = [
-        lane
-        for lane, claimed in claims
+        course
+        for course, claimed in claims
         if claimed is None
         or (version in hdr.versions(claimed) and hdr.overlap(seen, hdr.seen_in_fragments(claimed, version)))
     ]
-    if len({lane.chain.exit(lane.direction) for lane in rivals}) > 1:
+    if len({course.chain.exit(course.direction) for course in rivals}) > 1:
         return None
-    needed = {name for lane in rivals for name in lane.chain.functions}
-    return next((lane for lane in rivals if needed <= set(lane.chain.functions)), None)
+    needed = {name for course in rivals for name in course.chain.functions}
+    return next((course for course in rivals if needed <= set(course.chain.functions)), None)
 
 
-def _neighbour_rules(base: Pattern, lanes: Sequence[Lane]) -> Iterator[Rule]:
+def _neighbour_rules(base: Pattern, courses: Sequence[Course]) -> Iterator[Rule]:
     """Carry ARP and neighbour discovery, which no match asks for and every matched host needs."""
-    if len({lane.chain.exit(lane.direction) for lane in lanes}) > 1:
-        asked = [(lane, each.dst) for lane in lanes for each in lane.chain.match if each.dst]
-        for index, (lane, hosts) in enumerate(asked):
-            if lane.direction is Direction.INBOUND:
+    if len({course.chain.exit(course.direction) for course in courses}) > 1:
+        asked = [(course, each.dst) for course in courses for each in course.chain.match if each.dst]
+        for index, (course, hosts) in enumerate(asked):
+            if course.direction is Direction.INBOUND:
                 fields = ("arp_tpa", None, None) if hosts.version == 4 else (None, "ipv6_nd_target", "ipv6_dst")
                 for kind, field in zip(_NEIGHBOUR_PATTERNS, fields, strict=True):
                     if field:
                         pattern = {**base, **kind, **hdr.prefix_pattern(field, hosts)}
-                        yield from lane.entry_rules(Priority.NEIGHBOUR - STEP * index, pattern)
-    if all(lane.chain.match for lane in lanes):
+                        yield from course.entry_rules(Priority.NEIGHBOUR - STEP * index, pattern)
+    if all(course.chain.match for course in courses):
         for kind in _NEIGHBOUR_PATTERNS:
-            yield from lanes[0].entry_rules(Priority.ANY_NEIGHBOUR, {**base, **kind})
+            yield from courses[0].entry_rules(Priority.ANY_NEIGHBOUR, {**base, **kind})

@@ -8,11 +8,11 @@ from collections.abc import Iterator
 from chains.labels import Tag
 from chains.model import Port
 from chains.rules import VLAN_PRESENT, Action, Actions, Priority, Purpose, Rule, Verb, owner_id, rule
-from chains.steering import Lane
+from chains.steering import Course
 from chains.transit import Delivery
 
 
-class PortLane(Lane):
+class PortCourse(Course):
     def state_rules(self) -> Iterator[Rule]:
         order, pattern = self.chain_plan.order, {"vlan_vid": VLAN_PRESENT | self.arrival.id if self.arrival else 0}
         stops = self.direction.along(order)

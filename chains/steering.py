@@ -30,7 +30,7 @@ Branch = tuple[int, Pattern, Actions]
 
 
 @dataclass(frozen=True)
-class Lane:
+class Course:
     """The frames of one chain that travel one way and arrived alike, untagged or on one listed VLAN, at one switch."""
 
     topology: Topology
@@ -123,7 +123,7 @@ class Lane:
                 yield rule(purpose, rank, {**match, **port}, actions, owner=owner, slot=labels.slots[name])
 
     def instances_here(self, name: str) -> list[Instance]:
-        """Those that hand this lane's frames back to this switch."""
+        """Those that hand this course's frames back to this switch."""
         instances = self.topology.functions[name].instances
         return [each for each in instances if each.exit(self.direction).switch == self.switch]
 
