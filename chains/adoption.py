@@ -50,7 +50,7 @@ def gather(
     found: dict[int, list[Found]] = {}
     for name, rule in ours:
         plain = rule.purpose in (Purpose.ENTRY, Purpose.HOP, Purpose.PORT_HOP) and rule.priority <= Priority.HOP + 1
-        if plain or rule.purpose in (Purpose.CLASS, Purpose.SURVIVOR):
+        if plain or rule.purpose in (Purpose.CLASS, Purpose.SURVIVOR, Purpose.MIGRATED):
             last, target = rule, named(name, rule.output)
             for _ in topology.switches:
                 if target and (far := topology.far_ends.get(target)):

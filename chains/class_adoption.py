@@ -33,8 +33,8 @@ def adopt_classes(
             for each in own
             if each.rule.purpose == Purpose.SURVIVOR and not each.rule.picks_share and each.source in behind
         ]
-        readings = _readings(dict(onward[0].rule.match)) if entry and onward else ()
-        if entry and (signature := next((each for each in readings if class_owner(chain.name, each) == owner), None)):
+        possible = readings(dict(onward[0].rule.match)) if entry and onward else ()
+        if entry and (signature := next((each for each in possible if class_owner(chain.name, each) == owner), None)):
             meter = next((int(value) for verb, value in entry.actions if verb is Verb.METER), None)
             if plan := _plan(chain, signature, onward, behind, spared=bool(entry.slot & SPARED)):
                 classes.append((-onward[0].rule.priority, plan, meter))
@@ -62,7 +62,7 @@ def _plan(
     return ClassPlan(signature, route, split_by, spared)
 
 
-def _readings(match: Pattern) -> Iterator[Signature]:
+def readings(match: Pattern) -> Iterator[Signature]:
     """Every signature that could have given this match, since a split adds low bits to one field."""
     version = 6 if match.get("eth_type") == hdr.ETH_TYPES[6] else 4
     protocol = _exact(match.get("ip_proto"))

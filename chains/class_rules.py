@@ -12,8 +12,9 @@ from chains.streams import BUCKETS
 
 MAX_CLASSES = 32
 
-# Above a match's own entry rule: its classes, the allowlist, the rule that holds fragments; then fragment classes.
-FRAGMENT_OFFSET = STEP * (MAX_CLASSES + 2)
+# Above a match's own entry rule: its classes, the allowlist, migrations, held fragments, and classes of fragments.
+MIGRATION_OFFSET = STEP * (MAX_CLASSES + 2)
+FRAGMENT_OFFSET = MIGRATION_OFFSET + STEP
 MAX_FRAGMENT_CLASSES = 12
 ENTRY_PRIORITIES = FRAGMENT_OFFSET + STEP * (MAX_FRAGMENT_CLASSES + 2)
 

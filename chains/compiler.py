@@ -17,13 +17,11 @@ _TO_CONTROLLER = (Action(Verb.OUTPUT, CONTROLLER),)
 def compile_rules(topology: Topology, plan: Plan, switch: str) -> list[Rule]:
     rules: list[Rule] = []
     courses_at: dict[Port, list[Course]] = {}
-    for chain in (each for each in topology.chains.values() if switch in topology.switches_of(each)):
-        for direction, arrival in product(Direction, chain.arrivals):
-            course = (PortCourse if chain.by_port else Course)(topology, plan, chain, direction, arrival, switch)
-            if (edge := chain.entrance(direction)).switch == switch:
-                courses_at.setdefault(edge, []).append(course)
-            if course.chain_plan.gate is not Gate.EMPTYING:
-                rules += [*course.state_rules(), *class_hop_rules(course)]
+    for course in courses_on(topology, plan, switch):
+        if course.edge.switch == switch:
+            courses_at.setdefault(course.edge, []).append(course)
+        if course.chain_plan.gate is not Gate.EMPTYING:
+            rules += [*course.state_rules(), *class_hop_rules(course)]
     for edge, courses in courses_at.items():
         rules += edge_rules(edge, courses)
     for span in (*topology.instances(topology.used_functions), *topology.links):
@@ -33,6 +31,15 @@ def compile_rules(topology: Topology, plan: Plan, switch: str) -> list[Rule]:
     if any(course.arrival for courses in courses_at.values() for course in courses):
         rules += _stacked_tag_test_rules()
     return rules
+
+
+def courses_on(topology: Topology, plan: Plan, switch: str) -> list[Course]:
+    return [
+        (PortCourse if chain.by_port else Course)(topology, plan, chain, direction, arrival, switch)
+        for chain in topology.chains.values()
+        if switch in topology.switches_of(chain)
+        for direction, arrival in product(Direction, chain.arrivals)
+    ]
 
 
 def probed_port_rules(port: Port, mark: int = 0) -> Iterator[Rule]:

@@ -31,14 +31,30 @@ def edge_rules(edge: Port, courses: Sequence[Course]) -> Iterator[Rule]:
     for eth_type in TAG_TYPES:
         yield rule(Purpose.TAGGED, Priority.GUARD, {**port, "eth_type": eth_type})
 
-    by_arrival: dict[int, list[Course]] = {}
-    for course in courses:
-        if course.arrival is None or course.plan.sees_stacked_tags:
-            by_arrival.setdefault(VLAN_PRESENT | course.arrival.id if course.arrival else 0, []).append(course)
-    for vlan_vid, rivals in by_arrival.items():
-        base = {**port, "vlan_vid": vlan_vid}
+    for base, rivals in _by_arrival(edge, courses):
         yield from _entry_rules(base, _claims(rivals))
         yield from _neighbour_rules(base, rivals)
+
+
+def claims_at(course: Course, courses: Sequence[Course]) -> Iterator[tuple[int, Pattern]]:
+    """The priority and pattern by which a course takes IP packets in, given all the courses of its switch."""
+    at_edge = [each for each in courses if each.edge == course.edge and each.edge.switch == each.switch]
+    for base, rivals in _by_arrival(course.edge, at_edge):
+        for index, (claimant, claimed) in enumerate(_claims(rivals)):
+            for version in hdr.versions(claimed or Headers()) if claimant is course else ():
+                yield _priority(index), {**base, **hdr.pattern(claimed or Headers(), version)}
+
+
+def _by_arrival(edge: Port, courses: Sequence[Course]) -> list[tuple[Pattern, list[Course]]]:
+    rivals: dict[int, list[Course]] = {}
+    for course in courses:
+        if course.arrival is None or course.plan.sees_stacked_tags:
+            rivals.setdefault(VLAN_PRESENT | course.arrival.id if course.arrival else 0, []).append(course)
+    return [({"in_port": edge.id, "vlan_vid": vlan_vid}, own) for vlan_vid, own in rivals.items()]
+
+
+def _priority(index: int) -> int:
+    return Priority.FIRST_ENTRY - (index + 1) * ENTRY_PRIORITIES
 
 
 def _claims(courses: Sequence[Course]) -> list[Claim]:
@@ -51,7 +67,7 @@ def _claims(courses: Sequence[Course]) -> list[Claim]:
 
 def _entry_rules(base: Pattern, claims: Sequence[Claim]) -> Iterator[Rule]:
     for index, (course, claimed) in enumerate(claims):
-        priority = Priority.FIRST_ENTRY - (index + 1) * ENTRY_PRIORITIES
+        priority = _priority(index)
         if claimed is None:
             yield from course.entry_rules(priority, base)
         headers = claimed or Headers()

@@ -40,6 +40,12 @@ class Steering(StrEnum):
     """With no tag. The entrances close for each reorder."""
 
 
+class Lane(StrEnum):
+    PRIORITY = "priority"
+    BULK = "bulk"
+    """For connections that have passed the cutoff."""
+
+
 class Port(NamedTuple):
     switch: str
     id: PortId
@@ -94,6 +100,11 @@ class Instance(Span):
 
     weight: int = 1
     standby: bool = False
+    lane: Lane = Lane.PRIORITY
+
+    @property
+    def bulk(self) -> bool:
+        return self.lane is Lane.BULK
 
 
 @dataclass(frozen=True)
@@ -117,6 +128,15 @@ class Response:
 
 
 @dataclass(frozen=True)
+class Parking:
+    """The terms on which instances that the load does not need get no traffic."""
+
+    delay_target_s: float
+    min_active: int = 1
+    after_s: float = 10.0
+
+
+@dataclass(frozen=True)
 class Function:
     name: str
     kind: str
@@ -126,6 +146,12 @@ class Function:
     must_pass: Headers | None = None
     """A TCP connection that the function allows, to test its flow tracking with."""
     response: Response | None = None
+    parking: Parking | None = None
+    max_migrations: int = 256
+
+    @cached_property
+    def bulk(self) -> list[str]:
+        return [each.name for each in self.instances if each.bulk]
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ and every fragment of a datagram carries that address, whatever order it takes.
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
 from functools import lru_cache
 from itertools import groupby, product
 
@@ -24,8 +25,11 @@ Holders = tuple[str, ...]
 _NOBODY = ("",) * SHARES
 
 
-def allot(function: Function, held: Holders, usable: Collection[str], pick_up: Collection[str]) -> Holders:
+def allot(
+    function: Function, held: Holders, usable: Collection[str], pick_up: Collection[str], parked: Collection[str] = ()
+) -> Holders:
     """The shares of instances that are not usable must move. Others move only onto those that pick connections up."""
+    function = _dealt_among(function, held, usable, pick_up, parked)
     weights = _weights(function, held, usable, pick_up)
     if not weights:
         return ()
@@ -46,6 +50,17 @@ def allot(function: Function, held: Holders, usable: Collection[str], pick_up: C
 def home(function: Function) -> Holders:
     """The holders while every instance is well."""
     return allot(function, (), [each.name for each in function.instances], ())
+
+
+def _dealt_among(
+    function: Function, held: Holders, usable: Collection[str], pick_up: Collection[str], parked: Collection[str]
+) -> Function:
+    """The bulk lane holds shares only while the priority lane cannot. No standby stands in for a parked instance."""
+    awake = [each for each in function.instances if each.name not in parked]
+    front = {each.name for each in awake if not each.bulk and each.name in usable}
+    behind = {each.name for each in awake if each.bulk and each.name in usable}
+    stays_behind = not behind.isdisjoint(held) and front.isdisjoint(held) and front.isdisjoint(pick_up)
+    return replace(function, instances=tuple(each for each in awake if each.bulk == (not front or stays_behind)))
 
 
 def _weights(function: Function, held: Holders, usable: Collection[str], pick_up: Collection[str]) -> dict[str, int]:

@@ -68,6 +68,7 @@ class Priority(IntEnum):
     GUARD = 64000
     BLOCK = 63500
     FRAGMENT_HOP = 63000
+    MIGRATED_HOP = 62000
     HOP = 61000
     NEIGHBOUR = 60600
     FIRST_ENTRY = 60000
@@ -87,6 +88,7 @@ class Purpose(IntEnum):
     SURVIVOR = 5
     TRANSIT = 6
     PORT_HOP = 7
+    MIGRATED = 8
     TAGGED = 16
     UNMATCHED = 17
     FORGED_PROBE = 18
@@ -132,8 +134,8 @@ class Rule(NamedTuple):
 
     @property
     def optional(self) -> bool:
-        """A class's rule or a block: traffic is steered without it."""
-        return self.purpose in (Purpose.CLASS, Purpose.BLOCKED) or (
+        """A class's rule, a migration's or a block: traffic is steered without it."""
+        return self.purpose in (Purpose.CLASS, Purpose.MIGRATED, Purpose.BLOCKED) or (
             self.ours and Priority.HOP + STEP <= self.priority < Priority.FRAGMENT_HOP
         )
 

@@ -61,6 +61,13 @@ def pack(
     )
 
 
+def turned(header: int) -> int:
+    """As a reply would carry it."""
+    for one, other in ((SRC, DST), (SRC_PORT, DST_PORT)):
+        header = header & ~(one.mask | other.mask) | one.of(header) << other.shift | other.of(header) << one.shift
+    return header
+
+
 class Signature(NamedTuple):
     value: int = 0
     mask: int = 0
@@ -76,6 +83,16 @@ class Signature(NamedTuple):
                 address = int(prefix.network_address) << field.shift + field.bits - prefix.max_prefixlen
                 signature = signature.narrowed(address, field.top(prefix.prefixlen))
         return signature
+
+    @classmethod
+    def exactly(cls, header: int) -> "Signature":
+        """One direction of the connection that a packet belongs to."""
+        bits = 128 if header & IS_IPV6.mask else 32
+        fields = IS_IPV6.mask | IS_FRAGMENT.mask | PROTOCOL.mask | SRC_PORT.mask | DST_PORT.mask
+        return cls().narrowed(header, fields | SRC.top(bits) | DST.top(bits))
+
+    def meets(self, other: "Signature") -> bool:
+        return not (self.value ^ other.value) & self.mask & other.mask
 
     def narrowed(self, value: int, mask: int) -> "Signature":
         return Signature(self.value | value & mask, self.mask | mask)

@@ -44,6 +44,10 @@ class Course:
     def chain_plan(self) -> ChainPlan:
         return self.plan.chains[self.chain.name]
 
+    @property
+    def edge(self) -> Port:
+        return self.chain.entrance(self.direction)
+
     @cached_property
     def _bypassed(self) -> frozenset[str]:
         return frozenset(name for name in self.chain.functions if self.plan.pools[name].service is Service.BYPASS)

@@ -11,7 +11,9 @@ from chains.adoption import Adopted, adopt, gather
 from chains.capacity import Capacity
 from chains.class_adoption import adopt_classes
 from chains.labels import Labels, assign_labels
-from chains.model import Chain, Direction, Function, Instance, Link, Port, Topology
+from chains.migration import Migration
+from chains.migration_rules import adopt_migrations
+from chains.model import Chain, Direction, Function, Instance, Lane, Link, Port, Topology
 from chains.plan import Service
 from chains.pools import home
 from chains.rules import Purpose
@@ -41,6 +43,10 @@ class Lineup:
     @cached_property
     def probed(self) -> list[Probed]:
         return [*self.members, *self.cables.values()]
+
+    @property
+    def migrations(self) -> list[Migration]:
+        return [each for pool in self.pools.values() for each in pool.staffing.migrator.migrations.values()]
 
     def reassemblers(self, chain: Chain) -> list[str]:
         """The functions with an instance that has not shown that it hands fragments back as they came."""
@@ -132,6 +138,8 @@ def adopt_lineup(
         )
         for function in topology.used_functions
     }
+    for migration in adopt_migrations(topology, found):
+        pools[topology.function_of[migration.instance].name].staffing.migrator.resume([migration], now_s)
     # A link that one end sends traffic into, and the other expects it from, serves while it is proved again.
     ours = [(name, rule) for name, rules in tables.items() for rule in rules if rule.ours]
     fed = {ports.by_number.get(Port(name, rule.output or 0)) for name, rule in ours}
@@ -162,4 +170,9 @@ def _pool(function: Function, adopted: Sequence[Adopted], labelling: Labelling, 
                 members[own].tracker.lost_traffic()  # Or it may have, under an earlier daemon.
     elif function.name not in memory.dealt:
         memory.forced.update(members)  # No connection is under way, so any instance can take its share.
-    return Pool(function, members, ports, memory)
+    pool = Pool(function, members, ports, memory)
+    if holders and function.parking:
+        roster = pool.staffing.rosters[Lane.PRIORITY]
+        roster.parked = {each.name for each in function.instances if not (each.standby or each.bulk)} - set(holders)
+        roster.seen = "it had no traffic when the daemon started"
+    return pool

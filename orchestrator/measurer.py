@@ -185,6 +185,8 @@ class Measurer:
             return
         start_s, self._counted_s = self._counted_s, min(self._audited_s.values())
         packets, self._packets, self._audited_s = self._packets, Counter(), {}
+        for pool in self._lineup.pools.values():
+            pool.staffing.migrator.counted(lambda each: packets[Purpose.MIGRATED, each.owner], self._counted_s)
         for name, book in self._strategy.books.items():
             for each in book.classes:
                 owner = class_owner(name, each.signature)

@@ -5,8 +5,15 @@ from importlib.metadata import version
 from itertools import product
 
 from prometheus_client import CollectorRegistry, ProcessCollector
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, InfoMetricFamily, Metric
+from prometheus_client.core import (
+    CounterMetricFamily,
+    GaugeMetricFamily,
+    HistogramMetricFamily,
+    InfoMetricFamily,
+    Metric,
+)
 from prometheus_client.registry import Collector
+from prometheus_client.utils import floatToGoString
 
 from chains.admission import State
 from chains.headers import PROTOCOLS
@@ -15,6 +22,7 @@ from chains.rules import DROP_PURPOSES
 from orchestrator.report import Summary
 from orchestrator.sflow.collector import SFLOW_COUNTS
 from orchestrator.status import ChainStatus, Load, MemberStatus, Status
+from orchestrator.witness import DELAY_BOUNDS_S
 
 _VERSION = version("rechain")
 _PROTOCOLS: dict[int | None, str] = {
@@ -36,6 +44,8 @@ _MEMBER_GAUGES: dict[str, tuple[str, Callable[[MemberStatus], float | None]]] = 
     "admitted": ("Whether probes have proved the member.", lambda member: member.state is State.ADMITTED),
     "bypassed": ("Whether traffic goes around the member.", lambda member: member.service is Service.BYPASS),
     "drained": ("Whether an operator has taken the member out.", lambda member: member.drained),
+    "parked": ("Whether the load does not need the member.", lambda member: member.parked),
+    "migrated_connections": ("Connections that it has in the bulk lane.", lambda member: member.migrations),
     "share_ratio": ("The member's part of its function's traffic.", lambda member: member.share),
     "agent_up": ("Whether its agent is reporting.", lambda member: not member.agent.silent if member.agent else None),
     "overloaded": ("Whether the member has a standing queue or loses heartbeats.", lambda each: each.load.overloaded),
@@ -62,6 +72,8 @@ _AGENT_GAUGES: dict[str, tuple[str, Callable[[Summary], float | None]]] = {
     "verdict_drops_per_second": ("Dropped by rules, by its own count.", lambda report: report.verdict_drops_pps),
     "overload_drops_per_second": ("Lost to overload, by its own count.", lambda report: report.overload_drops_pps),
     "alerts_per_second": ("Alerts that the IDS logs.", lambda report: report.alerts_per_s),
+    "power_watts": ("Drawn by the CPU packages, by RAPL.", lambda report: report.power_w),
+    "cpu_frequency_hertz": ("The cap that the agent has set.", lambda report: report.frequency_hz),
 }
 
 
@@ -117,7 +129,11 @@ def _functions(status: Status) -> Iterator[Metric]:
     for function, service in product(status.functions.values(), Service):
         if function.service:
             family.add_metric([function.name, service], function.service is service)
-    yield family
+    cutoffs = GaugeMetricFamily("rechain_function_cutoff_bytes", "Where connections migrate.", labels=["function"])
+    for function in status.functions.values():
+        if function.cutoff_bytes:
+            cutoffs.add_metric([function.name], function.cutoff_bytes)
+    yield from (family, cutoffs)
 
 
 def _classes(status: Status) -> Iterator[Metric]:
@@ -164,6 +180,13 @@ def _agents(status: Status) -> Iterator[Metric]:
             if member.agent and not member.agent.silent and (value := read(member.agent.report)) is not None:
                 family.add_metric([member.function, member.name], value)
         yield family
+    delays = HistogramMetricFamily(
+        "rechain_detection_delay_seconds", "From packet to alert, for a sample.", labels=["function", "member"]
+    )
+    for name, (counts, total_s) in status.detection_delays.items():
+        buckets = list(zip(map(floatToGoString, DELAY_BOUNDS_S), counts, strict=True))
+        delays.add_metric([status.members[name].function, name], buckets, total_s)
+    yield delays
 
 
 def _blocks(status: Status) -> Iterator[Metric]:

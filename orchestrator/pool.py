@@ -2,20 +2,21 @@
 
 import logging
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 from chains.admission import State
 from chains.capacity import Capacity
 from chains.estimate import Observation, Told, observe, pooled
 from chains.gauge import Reading, Upstream, Window
-from chains.model import Direction, Function, OnFailure
+from chains.model import Direction, Function, Lane, OnFailure
 from chains.plan import PoolPlan, Service
 from chains.pools import SHARES, allot
 from orchestrator.causes import why_not_moved_onto
 from orchestrator.member import Member, Reach
 from orchestrator.memory import Memory
 from orchestrator.ports import Ports
+from orchestrator.staffing import Staffing
 
 _OUTCOMES = {
     Service.SERVE: "gets no traffic",
@@ -38,15 +39,17 @@ class Pool:
         self.observation = Observation(dict.fromkeys(Direction, Reading()), capacity)
         self.plan: PoolPlan = former.plan if former else PoolPlan(Service.BLOCK)
         self.shares: Counter[str] = Counter()
+        self.staffing: Staffing = former.staffing if former else Staffing(memory)
         self._opened = any(member.admission.trusted for member in members.values())
         self._standing: object = None
 
-    def take_charge(self, *, divisible: bool) -> None:
+    def take_charge(self, chains: Collection[str], *, divisible: bool) -> None:
         """Its members may have been another config's. `divisible`: the switches can deal traffic among several."""
         self._standing, self._divisible = None, divisible
         for instance in self.function.instances:
             member = self.members[instance.name]
             member.function, member.instance, member.span = self.function, instance, instance
+        self.staffing.take_charge(self.function, self.members, chains)
 
     @property
     def usable(self) -> list[str]:
@@ -70,30 +73,34 @@ class Pool:
             return member.cause
         if not self._opened:
             return "the other instances are being probed"
+        if name in self.staffing.parked:
+            return f"it is parked: {self.staffing.rosters[member.instance.lane].seen}"
+        if member.instance.bulk:
+            return self.staffing.obstacle and f"no connection migrates to it, because of {self.staffing.obstacle}"
         if not self._divisible:
             return "a switch cannot match the low bits of an address, so it stands by"
         return (
             "it is a standby" if member.instance.standby else why_not_moved_onto(member.tracker.tracking, self.function)
         )
 
-    def replan(self) -> PoolPlan:
+    def replan(self, now_s: float) -> PoolPlan:
         memory, name = self._memory, self.function.name
         wanted = [member for each, member in self.members.items() if each not in memory.drained]
         # The first deal waits for every instance: one that came later might not be able to take its share.
         self._opened = self._opened or not any(map(self._undecided, wanted))
         usable = self.usable if self._opened else []
+        self.staffing.follow(usable, now_s)
+        parked = self.staffing.parked
         if not self._divisible:
-            usable = sorted(
-                usable, key=lambda each: (each not in memory.holders.get(name, ()), self.members[each].instance.standby)
-            )[:1]
+            usable = sorted(usable, key=lambda each: (each in parked, *self._preference(each)))[:1]
         pick_up = [each for each in usable if self.members[each].tracker.takes_live_traffic or each in memory.forced]
         dead = bool(wanted) and all(member.admission.dead or member.reach is Reach.GONE for member in wanted)
         trusted = frozenset(each for each, member in self.members.items() if member.admission.trusted)
         memory.forced.difference_update(self.members if self._opened and name not in memory.dealt else usable)
-        if (standing := (usable, pick_up, dead, trusted)) == self._standing:
+        if (standing := (usable, pick_up, parked, dead, trusted)) == self._standing:
             return self.plan
         self._standing, held = standing, memory.holders.get(name, ())
-        if holders := allot(self.function, held, usable, pick_up):
+        if holders := allot(self.function, held, usable, pick_up, parked):
             memory.holders[name] = holders
             memory.dealt.add(name)
             self._rescale(Counter(held), Counter(holders))
@@ -106,6 +113,10 @@ class Pool:
             Service.SERVE if holders else Service.BYPASS if bypass else Service.BLOCK, holders, trusted
         )
         return self.plan
+
+    def _preference(self, name: str) -> tuple[bool, ...]:
+        instance = self.members[name].instance
+        return name not in self._memory.holders.get(self.function.name, ()), instance.bulk, instance.standby
 
     def _undecided(self, member: Member) -> bool:
         watched = all(self._ports.present(port.switch) for port in member.span.ports)
@@ -128,6 +139,7 @@ class Pool:
         whole = seen[0] if len(seen) == 1 else observe(readings, self.observation.capacity, window.end_s)
         self.observation = Observation(whole.readings, whole.capacity, self._told(window.end_s))
         self._memory.capacities[self.function.name, None] = whole.capacity
+        self.staffing.step(self.shares, window.end_s)
 
     def _divided(self, upstream: Upstream, way: Direction, window: Window) -> dict[str, Upstream]:
         """What was meant for the pool and not sent to any instance was lost on the links of those that are pressed."""
@@ -185,6 +197,10 @@ class Pool:
         change = {Service.SERVE: f"{name} is served by {dealt}", Service.BYPASS: f"{name} is bypassed"}
         gone = [each for each in self.members if not self.shares[each] and (had[each] or not self.shares)]
         facts = [f"{each}: {self.cause(each)}" for each in gone]
-        facts = facts or [f"{each} can take traffic" for each, count in self.shares.items() if count > had[each]]
+        gained = [each for each, count in self.shares.items() if count > had[each]]
+        facts = facts or [f"{each} can take traffic" for each in gained]
+        roster = self.staffing.rosters[Lane.PRIORITY]
+        facts = [roster.seen] if gained and not gone and roster.woken.issuperset(gained) else facts
+        roster.woken = set()
         facts += [f"{each} has left the config" for each in had if each not in self.members]
         return change.get(self.plan.service, f"{name} is closed"), "; ".join(facts)

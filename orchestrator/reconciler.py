@@ -8,6 +8,7 @@ import logging
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable
 from itertools import chain
+from math import inf
 from typing import NamedTuple
 
 from chains.counters import growth
@@ -28,6 +29,9 @@ AUDIT_S = 0.7
 # Listing a rule costs the switch and the daemon about 15 µs each, so a very large table is listed less often.
 AUDIT_RULE_S = 0.00005
 
+# A switch that has refused a rule is given half of its migrations' rules for this long.
+CROWDED_S = 60.0
+
 _TIMER_SLACK_S = 0.002
 
 
@@ -38,6 +42,10 @@ class _Table(NamedTuple):
 
 
 _NOTHING = _Table([], [])
+
+
+def _migration_rules(rules: Iterable[Rule]) -> int:
+    return sum(rule.purpose == Purpose.MIGRATED for rule in rules)
 
 
 class Reconciler:
@@ -57,12 +65,13 @@ class Reconciler:
         self.rules_sent = self.drifted = 0
         self.ground = Ground(name, switch)
         self._urgent = self._cramped = self._has_classes = self.refused_a_class = False
-        self._foreign = sum(not rule.ours for rule in installed)
+        self.foreign = sum(not rule.ours for rule in installed)
+        self._migration_room, self._crowded_s = 0, -inf
         self.on_refusal: Callable[[], None] = lambda: None
         self.drops: Counter[tuple[int, Purpose]] = Counter()
         """Frames dropped by the switch since it connected, by the port that they came from and the cause."""
         self.on_counted: Callable[[Counter[tuple[int, int]]], None] = lambda packets: None
-        """Is given, at each audit, the new packets that the rules of classes have met, by purpose and owner."""
+        """Is given, at each audit, the new packets of classes' and migrations' rules, by purpose and owner."""
 
     @property
     def rule_count(self) -> int:
@@ -70,8 +79,13 @@ class Reconciler:
 
     @property
     def other_rules(self) -> int:
-        """Those that take up room beside the steering."""
-        return len(self._desired.passing) + self._foreign
+        """Those that take up room beside the steering. Migrations make way."""
+        return len(self._desired.passing) - _migration_rules(self._desired.passing) + self.foreign
+
+    @property
+    def migration_room(self) -> float:
+        """In rules, as far as refusals have shown."""
+        return self._migration_room if self._loop.time() - self._crowded_s < CROWDED_S else inf
 
     @property
     def settled(self) -> bool:
@@ -133,7 +147,7 @@ class Reconciler:
                 new = growth(packets, self.installed.get(rule, 0))
                 if rule.purpose in DROP_PURPOSES and isinstance(port := rule.in_port, int):
                     self.drops[port, Purpose(rule.purpose)] += new
-                elif rule.purpose in (Purpose.CLASS, Purpose.SURVIVOR):
+                elif rule.purpose in (Purpose.CLASS, Purpose.SURVIVOR, Purpose.MIGRATED):
                     counted[rule.purpose, rule.owner] += new
         self.on_counted(counted)
         if installed.keys() != self.installed.keys():
@@ -147,7 +161,7 @@ class Reconciler:
 
     def _take(self, installed: dict[Rule, int]) -> None:
         self.installed, self._by_key = installed, {rule.key: rule for rule in installed}
-        self._foreign = sum(not rule.ours for rule in installed)
+        self.foreign = sum(not rule.ours for rule in installed)
 
     async def _converge(self) -> None:
         self._changed.clear()
@@ -162,7 +176,10 @@ class Reconciler:
                     raise
                 problem, self._applied = str(error), None
                 self._take(await self._switch.read_rules())
-                if self.refused_a_class:  # The plan does without it.
+                if crowded := _migration_rules(desired.passing):
+                    self._migration_room = min(crowded, _migration_rules(self.installed)) // 2
+                    self._crowded_s, self.refused_a_class = self._loop.time(), False
+                if crowded or self.refused_a_class:  # The plan does without it.
                     self.on_refusal()
                     if self._desired is not desired:
                         return

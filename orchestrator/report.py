@@ -14,6 +14,7 @@ MAX_PATTERNS = 16
 MAX_NOTES = 32
 MAX_PROCESSES = 64
 MAX_TEXT = 300
+MAX_DELAYS = 64
 
 # An agent needs 15 a second at most.
 MAX_REPORTS_PER_S = 50
@@ -94,6 +95,7 @@ class HostLoad(Part):
     nic_drops_pps: Amount = 0.0
     busy: Share = 0.0
     """Of whatever would run out first: an IDS's busiest thread or its CPU quota, or the busiest core's packet work."""
+    busiest_thread: Share = 0.0
 
 
 class Summary(HostLoad):
@@ -101,6 +103,12 @@ class Summary(HostLoad):
     verdict_drops_pps: Amount | None = None
     overload_drops_pps: Amount | None = None
     alerts_per_s: Amount = 0.0
+    detection_delays_s: Annotated[list[Annotated[float, Field(ge=0, le=1e3)]], Field(max_length=MAX_DELAYS)] = []
+    """From packet to alert, for a sample of the alerts."""
+    power_w: Amount | None = None
+    """Of the CPU packages, where the host has RAPL."""
+    frequency_hz: Amount | None = None
+    """The cap that the agent has set."""
     rules: Annotated[list[FiringRule], Field(max_length=MAX_RULES)] = []
     problems: Annotated[list[Text], Field(max_length=MAX_NOTES)] = []
     """Sources that cannot be read."""
@@ -119,3 +127,5 @@ class Instructions(Part):
     urgent_rules: list[str] = []
     """Alerts of these are sent at once."""
     mtu: int = 1500
+    delay_target_s: Annotated[float, Field(gt=0)] | None = None
+    """Given only while heartbeats show that it is held. The CPU may be slowed as far as it allows."""

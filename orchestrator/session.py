@@ -29,6 +29,7 @@ from orchestrator.pool import Pool
 from orchestrator.ports import Ports
 from orchestrator.routes import Routes
 from orchestrator.sensor import Sensor
+from orchestrator.sflow.lookout import Lookout
 from orchestrator.succession import Succession
 from orchestrator.tables import Tables
 
@@ -125,11 +126,10 @@ class Session:
             each.reconciler.on_refusal = partial(self._tick, force=True)
         self.fits = {name: self._fit(chain) for name, chain in topology.chains.items()}
         for name, pool in lineup.pools.items():
-            pool.take_charge(
-                divisible=all(
-                    Ability.ADDRESS_MASKS not in self.fits[each.name].lacking for each in topology.chains_through(name)
-                )
-            )
+            users = [each.name for each in topology.chains_through(name)]
+            divisible = all(Ability.ADDRESS_MASKS not in self.fits[each].lacking for each in users)
+            pool.take_charge(users, divisible=divisible)
+        self.lookout = Lookout(lineup, self._migrate)
         self.strategy.configure(topology, self._governors)
         self.sensor.watch(lineup, own, candidates)
         self.changeovers.follow(lineup)
@@ -152,7 +152,7 @@ class Session:
         if self._ended:
             return False
         self.routes.replan(self.lineup, self.attachments, self.tables.held_tunnels, self._loop.time())
-        pools = {name: pool.replan() for name, pool in self.pools.items()}
+        pools = {name: pool.replan(self._loop.time()) for name, pool in self.pools.items()}
         chain_plans = {name: self._chain_plan(chain) for name, chain in self.topology.chains.items()}
         meters = self._meters(chain_plans)
         plan = Plan(
@@ -160,6 +160,7 @@ class Session:
         )
         listening = any(each.admission.state is State.FAILED for each in self.lineup.cables.values())
         if plan == self.plan and listening == self._listening and not force:
+            self._migrate()
             return False
         self.measurer.follow(plan)
         self._record_pools()
@@ -172,8 +173,14 @@ class Session:
             users = [name for name, each in self.topology.chains.items() if switch in self.topology.switches_of(each)]
             if rules and self.strategy.make_room(users, rules):
                 return self.replan(force=True)
+        self.tables.migrations = self.lineup.migrations
         self.tables.install(urgent=self.routes.lost_a_link)
         return True
+
+    def _migrate(self) -> None:
+        if not self._ended and (migrations := self.lineup.migrations) != self.tables.migrations:
+            self.tables.migrations = migrations
+            self.tables.install()
 
     async def confirmed(self, switches: Collection[str]) -> None:
         """Return once those of the switches that are connected hold the plan."""

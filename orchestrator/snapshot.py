@@ -17,6 +17,7 @@ from orchestrator.blocks import OUTCOMES
 from orchestrator.causes import why_fixed
 from orchestrator.config.values import LAST_PORT
 from orchestrator.fabrics import Fabrics
+from orchestrator.kinds import KINDS
 from orchestrator.memory import Memory
 from orchestrator.obstacles import obstacles
 from orchestrator.report import printable
@@ -69,8 +70,15 @@ def take_status(
     responses = {(name, outcome): memory.blocks.outcomes[name, outcome] for name in responding for outcome in OUTCOMES}
     plans = {name: session.plan for name, session in sessions.items()}
     sflow = dict(collector.counts) if collector else {}
+    delays = {
+        name: each.delays
+        for name, each in memory.witnesses.items()
+        if name in members and KINDS[members[name].kind].raises_alerts
+    }
+    migrations = tuple(each for session in fabrics for each in session.tables.migrated.in_force)
     return Status(
-        topology, plans, daemon, functions, chains, members, switches, links, sflow, tuple(memory.blocks), responses
+        *(topology, plans, daemon, functions, chains, members, switches, links, sflow),
+        *(tuple(memory.blocks), responses, migrations, delays),
     )
 
 
@@ -122,8 +130,13 @@ def _function(function: Function, topology: Topology, session: Session | None) -
     status = FunctionStatus(
         function.name, function.kind, function.on_failure, chains, tuple(each.name for each in function.instances)
     )
-    pool = session.pools[function.name] if session else None
-    return replace(status, service=pool.plan.service, load=_load(pool.observation)) if pool else status
+    if session is None:
+        return status
+    pool = session.pools[function.name]
+    if function.parking:
+        status = replace(status, parking=f"off: {cause}" if (cause := pool.staffing.obstacle) else "on")
+    cutoff_bytes = pool.staffing.migrator.cutoff_bytes if function.bulk else None
+    return replace(status, service=pool.plan.service, load=_load(pool.observation), cutoff_bytes=cutoff_bytes)
 
 
 def _member(
@@ -143,16 +156,17 @@ def _member(
         instance.standby,
         name in memory.drained,
         agent,
+        lane=instance.lane,
     )
     if session is None:
         return status
     pool = session.pools[function.name]
-    member = pool.members[name]
+    member, working = pool.members[name], pool.shares[name] or name in pool.staffing.migrator.takers
     return replace(
         status,
         state="unknown" if cause else member.admission.state,
         cause=cause or pool.cause(name),
-        service="idle" if pool.plan.service is Service.SERVE and not pool.shares[name] else pool.plan.service,
+        service="idle" if pool.plan.service is Service.SERVE and not working else pool.plan.service,
         share=pool.shares[name] / SHARES,
         safe_to_stop=status.drained
         and not pool.shares[name]
@@ -160,6 +174,8 @@ def _member(
         and member.is_empty(now_s),
         tracking=member.tracker.tracking,
         load=_load(member.observation),
+        migrations=sum(each.instance == name for each in session.tables.migrated.in_force),
+        parked=name in pool.staffing.parked,
     )
 
 

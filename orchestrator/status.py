@@ -7,11 +7,13 @@ from typing import Literal
 
 from chains.admission import State
 from chains.blocks import Block
-from chains.model import OnFailure, Order, Steering, Topology
+from chains.migration import Migration
+from chains.model import Lane, OnFailure, Order, Steering, Topology
 from chains.plan import Plan, Service
 from chains.planner import Cause
 from orchestrator.report import Summary
 from orchestrator.tracking import Tracking
+from orchestrator.witness import Delays
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,10 @@ class MemberStatus:
     safe_to_stop: bool = False
     tracking: Tracking | None = None
     load: Load = Load()
+    lane: Lane = Lane.PRIORITY
+    migrations: int = 0
+    """The connections that it has taken from the priority lane."""
+    parked: bool = False
 
 
 @dataclass(frozen=True)
@@ -141,6 +147,10 @@ class FunctionStatus:
     instances: tuple[str, ...]
     service: Service | None = None
     load: Load = Load()
+    cutoff_bytes: int | None = None
+    """With a bulk lane, the size at which a connection migrates."""
+    parking: str | None = None
+    """Where the config asks for it: `on`, or `off` and the cause."""
 
 
 @dataclass(frozen=True)
@@ -209,3 +219,6 @@ class Status:
     blocks: tuple[Block, ...]
     responses: Mapping[tuple[str, str], int]
     """By function and outcome."""
+    migrations: tuple[Migration, ...]
+    detection_delays: Mapping[str, Delays]
+    """By instance, for each IDS."""

@@ -9,12 +9,14 @@ from chains.abilities import needs
 from chains.blocks import Block, block_rules
 from chains.compiler import compile_rules, lost_probe_rules, probed_port_rules
 from chains.lingering import lingering
+from chains.migration import Migration
 from chains.model import Port, Topology
 from chains.plan import Plan
 from chains.rules import VLAN_PRESENT, Priority, Purpose, Rule, bind, rule
 from chains.transit import Held
 from orchestrator import clock
 from orchestrator.attachment import Attachment
+from orchestrator.migrated import Migrated
 from orchestrator.ports import Ports
 
 # A tunnel that no plan uses is removed once every switch has been in step for this long.
@@ -27,6 +29,8 @@ REASSEMBLY_S = 60
 class Tables:
     def __init__(self, attachments: Mapping[str, Attachment], ports: Ports, blocks: Iterable[Block]) -> None:
         self._ports, self._blocks = ports, blocks
+        self.migrations: list[Migration] = []
+        self.migrated = Migrated()
         self._steering: dict[str, list[Rule]] = {}
         self._lingering: dict[str, list[Rule]] = {}
         self._idle_tunnels: dict[str, list[Rule]] = {}
@@ -61,6 +65,7 @@ class Tables:
     def compile(self, topology: Topology, plan: Plan, on_trial: Collection[Port], *, listening: bool) -> None:
         """`listening`: a link is in doubt, so probes are to be caught wherever they turn up."""
         self._topology = topology
+        self.migrated.follow(topology, plan, {name: self._ports.numbers[name] for name in self._attachments})
         for name, attachment in self._attachments.items():
             numbers, chains = (
                 self._ports.numbers[name],
@@ -131,12 +136,18 @@ class Tables:
             self._quarantine[port.switch] = list({each.key: each for each in both}.values())
 
     def install(self, *, urgent: bool = False) -> None:
-        """Blocks come and go without the steering being compiled again."""
+        """Blocks and migrations come and go without the steering being compiled again."""
+        passing, room = {}, {}
         for name, each in self._attachments.items():
             blocks = bind(block_rules(self._topology, name, self._blocks, clock.now_s()), self._ports.numbers[name])
             idle = (rule for rule in self._idle_tunnels[name] if rule in each.reconciler.installed)
-            passing = [*blocks, *self._quarantine[name], *self._lingering.get(name, ()), *idle]
-            each.reconciler.want(self._steering[name], passing, self._ports.owned[name], urgent=urgent)
+            passing[name] = [*blocks, *self._quarantine[name], *self._lingering.get(name, ()), *idle]
+            free = (each.table_size or inf) - len(self._steering[name]) - len(passing[name]) - each.reconciler.foreign
+            room[name] = min(free, each.reconciler.migration_room)
+        migrated = self.migrated.rules(self.migrations, room)
+        for name, each in self._attachments.items():
+            rules = passing[name] + migrated[name]
+            each.reconciler.want(self._steering[name], rules, self._ports.owned[name], urgent=urgent)
 
     def tidy(self, now_s: float) -> None:
         """At each tick."""

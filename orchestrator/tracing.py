@@ -11,6 +11,8 @@ from chains.blocks import Block, block_rules
 from chains.compiler import compile_rules
 from chains.headers import ARP, PORT_PROTOCOLS, PROTOCOLS, prefix_pattern, versions
 from chains.labels import Tag, assign_labels
+from chains.migration import Migration
+from chains.migration_rules import migration_moulds, migration_rules
 from chains.model import Headers, Order, Port, Prefix, Topology
 from chains.orders import objection
 from chains.paths import Trunk, find_paths
@@ -120,20 +122,28 @@ def plan_at_rest(topology: Topology, port: Port, order: Order | None) -> Plan:
     return Plan({name: ChainPlan(each, labels[name]) for name, each in orders.items()}, pools, transit=transit)
 
 
-def trace_packet(topology: Topology, plan: Plan, described: Described, blocks: Collection[Block] = ()) -> Trace:
+def trace_packet(
+    topology: Topology,
+    plan: Plan,
+    described: Described,
+    blocks: Collection[Block] = (),
+    migrations: Collection[Migration] = (),
+) -> Trace:
     port = described.edge(topology)
     topology = topology.fabric_of(port.switch)
 
     @cache
     def table(switch: str) -> list[Rule]:
-        return compile_rules(topology, plan, switch) + block_rules(topology, switch, blocks, clock.now_s())
+        moulds = migration_moulds(topology, plan, switch)
+        migrated = [rule for each in migrations for rule in migration_rules(moulds, plan, each)]
+        return compile_rules(topology, plan, switch) + block_rules(topology, switch, blocks, clock.now_s()) + migrated
 
     *hops, last = trace(topology, table, port, described.packet)
     owners = {
         owner: name
         for name, each in plan.chains.items()
         for owner in (owner_id(name), *(class_owner(name, one.signature) for one in each.classes))
-    }
+    } | {each.owner: each.chain for each in migrations}
     wiring, entered = member_wiring(topology), (hops or [last])[0].rule
     stops, crossed = [], list[str]()
     for hop in hops:

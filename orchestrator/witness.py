@@ -1,6 +1,9 @@
 """What one instance's agent has said, and what the planner may make of it. It is never taken for proof."""
 
+from collections.abc import Sequence
 from math import inf
+from operator import add
+from typing import NamedTuple
 
 from chains.estimate import Told
 from chains.gauge import FLOOD_MIN_PPS
@@ -19,11 +22,25 @@ MIN_BUSY = 0.2
 FULL_MEMORY = 0.95
 
 
+# The upper ends of the buckets that detection delays are counted in.
+DELAY_BOUNDS_S = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, inf)
+
+
+class Delays(NamedTuple):
+    counts: tuple[int, ...] = (0,) * len(DELAY_BOUNDS_S)
+    """Of those up to each bound."""
+    total_s: float = 0.0
+
+    def added(self, delays_s: Sequence[float]) -> "Delays":
+        new = (sum(each <= bound_s for each in delays_s) for bound_s in DELAY_BOUNDS_S)
+        return Delays(tuple(map(add, self.counts, new)), self.total_s + sum(delays_s))
+
+
 class Witness:
     def __init__(self) -> None:
         self.summary: Summary | None = None
-        self.heard_s = -inf
-        self._capacity_pps: float | None = None
+        self.heard_s, self.delays = -inf, Delays()
+        self.capacity_pps: float | None = None
 
     def silent(self, now_s: float) -> bool:
         return now_s - self.heard_s > SILENT_S
@@ -36,14 +53,15 @@ class Witness:
     def hear(self, summary: Summary, load_pps: float, now_s: float) -> None:
         """`load_pps` is what the switch sent the instance in the time that the summary covers."""
         self.summary, self.heard_s = summary, now_s
+        self.delays = self.delays.added(summary.detection_delays_s)
         busy = 1.0 if summary.memory_share >= FULL_MEMORY else summary.busy
         if load_pps >= FLOOD_MIN_PPS and busy >= MIN_BUSY and not self.losing:
-            self._capacity_pps = load_pps / busy
+            self.capacity_pps = load_pps / busy
 
     def told(self, now_s: float) -> Told:
         if self.summary is None or self.silent(now_s):
             return Told()
-        return Told(self._capacity_pps, self.summary.verdict_drops_pps or 0.0)
+        return Told(self.capacity_pps, self.summary.verdict_drops_pps or 0.0)
 
 
 def dropped_headers(report: Report) -> list[int]:

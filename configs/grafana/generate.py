@@ -69,6 +69,10 @@ def by_member(metric, prefix="member"):
     return {"{{member}}": f"rechain_{prefix}_{metric}{{{FUNCTION}}}"}
 
 
+def delays(part):
+    return f"rate(rechain_detection_delay_seconds_{part}{{{FUNCTION}}}{RATE})"
+
+
 PLACES = dict(enumerate([("first", "orange"), ("second", "blue"), ("third", "purple"), ("fourth", "green")], 1))
 STATES = {0: ("failed", "red"), 1: ("admitted", "green"), **dict.fromkeys((2, 3), ("drained", "blue"))}
 
@@ -161,6 +165,17 @@ MEMBERS = [
     ),
     graph("Share", "Of its function's traffic.", "percentunit", by_member("share_ratio")),
     graph("Delay", "Of heartbeats, which queue with the traffic.", "s", by_member("delay_seconds")),
+    graph(
+        "Detection delay",
+        "From agents: from a packet's capture to its alert.",
+        "s",
+        {
+            "{{member}} mean": f"{delays('sum')} / {delays('count')}",
+            "{{member}} 99th percentile": f"histogram_quantile(0.99, {delays('bucket')})",
+        },
+    ),
+    graph("Parked", "Instances that the load does not need.", "short", by_function("parked"), 6),
+    graph("Bulk lane", "Connections that have migrated.", "short", by_function("migrated_connections"), 6),
     graph("Lost to overload", "By the switch's counters.", "pps", by_member("overload_drops_per_second")),
     graph(
         "CPU",

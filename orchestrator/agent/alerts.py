@@ -2,14 +2,14 @@
 
 import random
 import threading
-from collections import Counter, OrderedDict
+from collections import Counter, OrderedDict, deque
 from collections.abc import Callable, Collection, Iterator, Sequence
 from itertools import islice
 
-from orchestrator.agent.follow import Follower
-from orchestrator.agent.formats import Entry, Format
+from orchestrator.agent.follow import Follower, Lines
+from orchestrator.agent.formats import Entry, Format, delay_s
 from orchestrator.allowance import Allowance
-from orchestrator.report import MAX_ALERTS, Alert, Fields, FiringRule
+from orchestrator.report import MAX_ALERTS, MAX_DELAYS, Alert, Fields, FiringRule
 
 SAMPLES_PER_S = 200
 
@@ -42,6 +42,7 @@ class AlertLog:
         self._samples: list[tuple[Entry, float]] = []
         self._unsampled = 0.0
         self._count = 0.0
+        self._delays_s: deque[float] = deque(maxlen=MAX_DELAYS)
 
     @property
     def hurried(self) -> bool:
@@ -64,6 +65,8 @@ class AlertLog:
             self._on_data(data, now_s)
         if not (count := data.count(self._form.marker)):
             return []
+        for each in (each for each in read if each.data):
+            self._time(each)
         self._sample(data, count, count * (1 + sum(each.skipped_bytes for each in read) / len(data)), now_s)
         return list(self._urgent(data, now_s))
 
@@ -88,6 +91,15 @@ class AlertLog:
             for key, weight in weights.items()
         ]
         return count / interval_s, rules, [entry.alert for entry, _ in samples[-MAX_ALERTS:]]
+
+    def take_delays_s(self) -> list[float]:
+        return [self._delays_s.popleft() for _ in range(len(self._delays_s))]
+
+    def _time(self, lines: Lines) -> None:
+        """Only for the last line does the file say when it was written."""
+        last = lines.data[lines.data.rfind(b"\n", 0, -1) + 1 :]
+        if self._form.marker in last and (late_s := delay_s(last, lines.written_s)) is not None:
+            self._delays_s.append(late_s)
 
     def _sample(self, data: bytes, count: int, total: float, now_s: float) -> None:
         wanted = self._sampling.take(count, now_s)

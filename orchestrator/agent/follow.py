@@ -25,6 +25,8 @@ class Lines(NamedTuple):
     file: "File"
     data: bytes
     skipped_bytes: int
+    written_s: float
+    """When the last of them was, since the epoch, to a tick of the kernel's clock."""
 
 
 @dataclass(eq=False)
@@ -50,8 +52,8 @@ class File:
         self.offset, self.unfinished = offset, b"" if at_line else None
 
     def read(self) -> Lines | None:
-        size = os.fstat(self.descriptor).st_size
-        if size < self.offset:
+        facts = os.fstat(self.descriptor)
+        if (size := facts.st_size) < self.offset:
             self.jump(0)
         if skipped := max(0, size - self.offset - MAX_READ_BYTES):
             self.jump(self.offset + skipped)
@@ -66,7 +68,7 @@ class File:
             whole, self.unfinished = b"", None if self.unfinished is None else self.unfinished + data
         if len(self.unfinished or b"") > MAX_LINE_BYTES:
             self.unfinished = None
-        return Lines(self, whole, skipped)
+        return Lines(self, whole, skipped, facts.st_mtime)
 
 
 class Follower:

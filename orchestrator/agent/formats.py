@@ -18,6 +18,11 @@ _FAST = re.compile(
 )
 _SNORT_FIELD = re.compile(r'"(\w+)" : (?:"(.*?)"|(\d+))(?=, "\w+" : | \}$)')
 
+_TIME = re.compile(rb"\d\d:(\d\d):(\d\d\.\d{6})")
+
+# Every time zone differs from UTC by a multiple of this.
+_ZONE_S = 900
+
 _DROPPING = {"drop", "block", "reset", "reject", "react", "blocked"}
 
 
@@ -47,6 +52,17 @@ class Format:
         """Quick searches for lines that may be of these rules."""
         sids = b"|".join(re.escape(rule.partition(":")[2].encode()) for rule in rules)
         return [re.compile(each + rb"(?:" + sids + rb")\b") for each in self.before_sid if rules]
+
+
+def delay_s(line: bytes, written_s: float) -> float | None:
+    """From the capture of a packet, which is the time that every format gives first, to the writing of its alert.
+
+    Some formats have no year and no zone, so only the time within a quarter of an hour is used.
+    """
+    if not (parts := _TIME.search(line, 0, 64)):
+        return None
+    late_s = (written_s - 60 * int(parts[1]) - float(parts[2]) + _ZONE_S / 2) % _ZONE_S - _ZONE_S / 2
+    return round(max(0.0, late_s), 4) if late_s > -1 else None
 
 
 End = tuple[str, str | int | None]

@@ -55,9 +55,11 @@ class Host:
         self._drops: int | None = None
         psutil.cpu_times_percent(percpu=True)
 
-    def swallowed(self) -> int:
-        """Packets that have come in and not gone out again."""
-        return sum(each.packets_recv - each.packets_sent for each in self._counters())
+    def packets(self) -> tuple[int, int]:
+        """Those that have come in, and those of them that have not gone out again."""
+        counters = self._counters()
+        received = sum(each.packets_recv for each in counters)
+        return received, received - sum(each.packets_sent for each in counters)
 
     def read(self, interval_s: float, now_s: float) -> HostLoad:
         if now_s - self._scanned_s >= RESCAN_S * (15 if self._processes else 1):
@@ -65,7 +67,7 @@ class Host:
         cores = psutil.cpu_times_percent(percpu=True)
         drops = sum(each.dropin + each.dropout + each.errin for each in self._counters())
         before, self._drops = drops if self._drops is None else self._drops, drops
-        processes, busy = self._read_processes(interval_s)
+        processes, busy, busiest_thread = self._read_processes(interval_s)
         if not processes:
             busy = max(_part(core, core.softirq + core.irq) for core in cores)
         return HostLoad(
@@ -74,10 +76,11 @@ class Host:
             memory_share=_share(psutil.virtual_memory().percent / 100),
             nic_drops_pps=round(growth(drops, before) / interval_s),
             busy=_share(busy),
+            busiest_thread=_share(busiest_thread),
         )
 
-    def _read_processes(self, interval_s: float) -> tuple[list[Process], float]:
-        found, busy, before, self._threads_s = [], 0.0, self._threads_s, {}
+    def _read_processes(self, interval_s: float) -> tuple[list[Process], float, float]:
+        found, busy, busiest_thread, before, self._threads_s = [], 0.0, 0.0, self._threads_s, {}
         for process in self._processes:
             try:
                 spent_s = {each.id: each.user_time + each.system_time for each in process.threads()}
@@ -89,9 +92,10 @@ class Host:
                 continue
             self._threads_s |= spent_s
             uses = [max(0.0, total_s - before.get(key, total_s)) / interval_s for key, total_s in spent_s.items()]
-            busy = max(busy, *uses, sum(uses) / quota_cores(process.pid))
+            busiest_thread = max([busiest_thread, *uses])
+            busy = max(busy, busiest_thread, sum(uses) / quota_cores(process.pid))
             found.append(Process(name=name, pid=process.pid, cpu_cores=round(sum(uses), 3), memory_bytes=memory))
-        return found, busy
+        return found, busy, busiest_thread
 
     def _counters(self) -> list[Any]:
         counters = psutil.net_io_counters(pernic=True, nowrap=False)

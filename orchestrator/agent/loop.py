@@ -12,6 +12,7 @@ from pydantic import ValidationError
 
 from chains.gauge import FLOOD_MIN_PPS
 from orchestrator.agent.alerts import AlertLog
+from orchestrator.agent.power import Throttle
 from orchestrator.agent.settings import Settings
 from orchestrator.agent.summary import Summariser
 from orchestrator.allowance import Allowance
@@ -44,7 +45,7 @@ class Agent:
         self._client = next(self._clients)
         self._path = f"/instances/{settings.instance}/reports"
         self._summariser = Summariser(settings, directory, time.monotonic())
-        self._instructions = Instructions()
+        self._instructions, self._throttle = Instructions(), Throttle() if settings.cpufreq else None
         self._trouble: str | None = "it has not reported yet"
         self._problems: list[str] = []
         self._stopping = threading.Event()
@@ -60,23 +61,31 @@ class Agent:
                 self._summarise()
             finally:
                 self._stopping.set()
+                if self._throttle:
+                    self._throttle.hurry(time.monotonic())
             if watching:
                 watching.result()
 
     def _summarise(self) -> None:
-        summariser = self._summariser
-        swallowed, wait_s, supervisor = summariser.host.swallowed(), GLANCE_S, Supervisor()
+        summariser, throttle, wait_s, supervisor = self._summariser, self._throttle, GLANCE_S, Supervisor()
+        received, swallowed = summariser.host.packets()
+        glanced = received, time.monotonic()
         supervisor.tell("READY=1")
         while not self._stopping.is_set():
             supervisor.alive(self._trouble or "reporting")
             time.sleep(GLANCE_S)
-            now_s = time.monotonic()
-            age_s, now_swallowed = now_s - summariser.reported_s, summariser.host.swallowed()
+            now_s, (now_received, now_swallowed) = time.monotonic(), summariser.host.packets()
+            if throttle:
+                throttle.glance((now_received - glanced[0]) / (now_s - glanced[1]), now_s)
+            age_s, glanced = now_s - summariser.reported_s, (now_received, now_s)
             flooded = now_swallowed - swallowed >= FLOOD_MIN_PPS * max(age_s, QUICK_REPORT_S)
             if age_s >= (QUICK_REPORT_S if flooded else wait_s):
-                swallowed, wait_s = now_swallowed, CALM_REPORT_S
-                report = summariser.report(self._instructions.mtu, now_s)
+                report = summariser.report(self._instructions.mtu, throttle.frequency_hz if throttle else None, now_s)
                 self._send(report)
+                if throttle and report.summary:
+                    target_s = None if self._trouble else self._instructions.delay_target_s
+                    throttle.settle(report.summary.busy, (now_received - received) / age_s, target_s, now_s)
+                received, swallowed, wait_s = now_received, now_swallowed, CALM_REPORT_S
                 problems = report.summary.problems if report.summary else []
                 for problem in (each for each in problems if each not in self._problems):
                     log.warning("%s", problem)

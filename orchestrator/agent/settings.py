@@ -35,6 +35,7 @@ class Settings(Section):
     suricata_socket: Text | None = None
     iptables: bool = False
     nftables: bool = False
+    cpufreq: bool = False
 
 
 def load_settings(path: Path) -> Settings:

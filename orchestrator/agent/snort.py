@@ -31,7 +31,7 @@ class PerfMonitor:
         self._tables: WeakKeyDictionary[File, _Table] = WeakKeyDictionary()
 
     def read(self, now_s: float) -> Drops:
-        for file, data, _ in self._follower.read(now_s):
+        for file, data, *_ in self._follower.read(now_s):
             if file not in self._tables:
                 self._tables[file] = _Table(_columns(file.last_line_with(_HEADER)))
             table = self._tables[file]

@@ -11,11 +11,13 @@ from orchestrator.agent import formats, iptables, nftables
 from orchestrator.agent.alerts import AlertLog
 from orchestrator.agent.host import Host
 from orchestrator.agent.netfilter import Netfilter
+from orchestrator.agent.power import Wattmeter
 from orchestrator.agent.settings import Settings
 from orchestrator.agent.snort import PerfMonitor
 from orchestrator.agent.source import Drops, Source
 from orchestrator.agent.suricata import Counters, SuricataSocket
 from orchestrator.doctor.host import examine_host
+from orchestrator.doctor.load import LoadWatch
 from orchestrator.errors import RechainError
 from orchestrator.report import MAX_NOTES, MAX_RULES, Advice, Report, Summary
 
@@ -72,8 +74,9 @@ class Summariser:
         self._sources = [_Paced(source) for source in sources]
         self.reported_s, self._examined_s = now_s, -inf
         self._advice: list[Advice] = []
+        self._wattmeter, self._load_watch = Wattmeter(), LoadWatch()
 
-    def report(self, mtu: int, now_s: float) -> Report:
+    def report(self, mtu: int, frequency_hz: float | None, now_s: float) -> Report:
         interval_s, self.reported_s = now_s - self.reported_s, now_s
         load = self.host.read(interval_s, now_s)
         alerts_per_s, rules, alerts = self.alerts.take(interval_s) if self.alerts else (0.0, [], [])
@@ -93,9 +96,12 @@ class Summariser:
             alerts_per_s=round(alerts_per_s, 1),
             rules=sorted(rules, key=lambda rule: -rule.rate_per_s)[:MAX_RULES],
             problems=problems[:MAX_NOTES],
-            advice=self._advice[:MAX_NOTES],
+            detection_delays_s=self.alerts.take_delays_s() if self.alerts else [],
+            power_w=self._wattmeter.watts(now_s),
+            frequency_hz=frequency_hz,
         )
-        return Report(summary=summary, alerts=alerts)
+        advice = [*self._advice, *self._load_watch.advice(summary, now_s)][:MAX_NOTES]
+        return Report(summary=summary.model_copy(update={"advice": advice}), alerts=alerts)
 
 
 def _total(rates_pps: list[float | None]) -> float | None:

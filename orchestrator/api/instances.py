@@ -49,6 +49,11 @@ def routes(control: Control) -> APIRouter:
         function = status.topology.functions[known(name, status).function]
         await control.run(control.controller.hear(name, await read_body(request, Report, MAX_REPORT_BYTES)))
         mtu = max(chain.mtu for chain in status.topology.chains_through(function.name))
-        return answer(Instructions(urgent_rules=sorted(function.response.rules) if function.response else [], mtu=mtu))
+        load, terms = status.members[name].load, function.parking
+        held = terms and not load.overloaded and load.delay_s < terms.delay_target_s
+        urgent = sorted(function.response.rules) if function.response else []
+        return answer(
+            Instructions(urgent_rules=urgent, mtu=mtu, delay_target_s=terms.delay_target_s if terms and held else None)
+        )
 
     return router

@@ -47,6 +47,6 @@ def routes(control: Control) -> APIRouter:
         switch = packet.edge(status.topology).switch
         if switch not in status.plans or not status.plans[switch].chains:
             raise NotConfirmed(f"switch {switch} is not connected")
-        return answer(trace_packet(status.topology, status.plans[switch], packet, status.blocks))
+        return answer(trace_packet(status.topology, status.plans[switch], packet, status.blocks, status.migrations))
 
     return router

@@ -52,7 +52,13 @@ def instances_view(members: Sequence[Any]) -> RenderableType:
 
 def functions_view(functions: Sequence[Any]) -> RenderableType:
     rows = ([each["name"], each["kind"], each["service"] or "unknown", *_load(each["load"])] for each in functions)
-    return _table(["function", "kind", "service", *_LOAD], rows)
+    notes = [
+        f"{each['name']}: connections migrate after {each['cutoff_bytes'] >> 10} KB"
+        for each in functions
+        if each["cutoff_bytes"]
+    ]
+    notes += [f"{each['name']}: parking is {each['parking']}" for each in functions if each["parking"]]
+    return Group(_table(["function", "kind", "service", *_LOAD], rows), *(Text(each, "dim") for each in notes))
 
 
 def classes_view(classes: Sequence[Any]) -> RenderableType:
@@ -128,7 +134,9 @@ def _state(member: Any) -> str:
         return "drained" if member["drained"] else "BYPASSED"
     if member["state"] != "admitted":
         return str(member["state"]).replace("failed", "FAILED")
-    return "OVERLOADED" if member["load"]["overloaded"] else "serving" if member["share"] else "idle"
+    if member["load"]["overloaded"] or member["parked"]:
+        return "parked" if member["parked"] else "OVERLOADED"
+    return "serving" if member["share"] else f"bulk: {member['migrations']}" if member["service"] == "serve" else "idle"
 
 
 def _table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> Table:

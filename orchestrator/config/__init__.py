@@ -78,13 +78,15 @@ def _function(name: str, function: schema.Function) -> model.Function:
         name,
         function.kind,
         tuple(
-            model.Instance(label, each.outside, each.inside, each.weight, each.standby)
+            model.Instance(label, each.outside, each.inside, each.weight, each.standby, model.Lane(each.lane))
             for label, each in function.instances.items()
         ),
         model.MustDrop(must_drop.headers, must_drop.payload.encode()) if must_drop else None,
         model.OnFailure(function.on_failure),
         model.Headers(PROTOCOLS["tcp"], must_pass.src, must_pass.dst, None, must_pass.dst_port) if must_pass else None,
         model.Response(frozenset(respond.rules), respond.lifetime_s, respond.budget) if respond else None,
+        model.Parking(**dict(function.parking)) if function.parking else None,
+        function.max_migrations,
     )
 
 

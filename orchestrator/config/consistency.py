@@ -119,6 +119,7 @@ class Consistency:
                 yield Problem((*where, "instances"), f"{function.name} has more than {MAX_INSTANCES} instances")
             if all(each.standby for each in function.instances) and self._all_sound(function):
                 yield Problem((*where, "instances"), f"every instance of {function.name} is a standby; one must serve")
+            yield from self._lanes(function)
             for instance in function.instances:
                 if instance.standby and (weight := (*where, "instances", instance.name, "weight")) in self.written:
                     yield Problem(weight, "a standby takes the weight of the instance that it replaces; remove this")
@@ -126,6 +127,18 @@ class Consistency:
                     yield Problem(
                         (*where, "instances", instance.name), f"{owner} has an instance named {instance.name} too"
                     )
+
+    def _lanes(self, function: Function) -> Iterator[Problem]:
+        for each in (each for each in function.instances if each.bulk):
+            where = ("functions", function.name, "instances", each.name, "lane")
+            if each.standby:
+                yield Problem(where, "a standby stands in for priority instances only; remove lane or standby")
+            elif all(other.bulk or other.standby for other in function.instances) and self._all_sound(function):
+                yield Problem(where, f"{function.name} has no instance for new connections; leave one without a lane")
+            elif ("sflow",) not in self.written:
+                yield Problem(where, "only sFlow shows which connections are large; add an sflow section")
+            elif chain := next((one for one in self.topology.chains_through(function.name) if one.by_port), None):
+                yield Problem(where, f"{chain.name} has steering: port, with which a pool has one lane")
 
     def _all_sound(self, function: Function) -> bool:
         where = ("functions", function.name, "instances")

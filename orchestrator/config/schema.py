@@ -18,6 +18,7 @@ from pydantic.json_schema import JsonSchemaValue
 from chains import model
 from chains.class_rules import MAX_CLASSES
 from chains.headers import PORT_PROTOCOLS
+from chains.pools import MAX_INSTANCES
 from orchestrator.config import values
 from orchestrator.config.values import Address
 from orchestrator.kinds import KINDS
@@ -27,13 +28,18 @@ MAX_PAYLOAD_BYTES = 1200
 
 MAX_LIFETIME_S = 366 * 24 * 3600
 MAX_BLOCKS = 4096
+MAX_MIGRATIONS = 4096
 
-_NEVER_EMPTY = ("must_drop", "must_pass", "respond", "match", "tls", "sflow", "standby")
+_NEVER_EMPTY = ("must_drop", "must_pass", "respond", "parking", "match", "tls", "sflow", "standby")
 _LOOPBACK = ip_address("127.0.0.1")
 
 
 def _number(low: int, high: int) -> PlainValidator:
     return PlainValidator(values.number(low, high), Annotated[int, Field(ge=low, le=high)])
+
+
+def _seconds(low: float, high: float) -> PlainValidator:
+    return PlainValidator(values.seconds(low, high), Annotated[float, Field(ge=low, le=high)])
 
 
 def _choice(choices: Collection[str]) -> PlainValidator:
@@ -177,12 +183,22 @@ class Respond(Section):
     budget: Annotated[int, _number(1, MAX_BLOCKS)] = model.Response.budget
 
 
+class Parking(Section):
+    delay_target_s: Annotated[float, _seconds(0.0005, 1)]
+    """The time that a packet may spend in an instance."""
+    min_active: Annotated[int, _number(1, MAX_INSTANCES)] = model.Parking.min_active
+    after_s: Annotated[float, _seconds(0.5, 3600)] = model.Parking.after_s
+    """For how long an instance must have been spare."""
+
+
 class Instance(Section):
     outside: Port
     inside: Port
     weight: Annotated[int, _number(1, 1000)] = model.Instance.weight
     standby: bool = False
     """It gets traffic only in place of an absent instance."""
+    lane: Annotated[str, _choice(list(model.Lane))] = model.Lane.PRIORITY
+    """`bulk` takes the connections that have grown large."""
 
 
 class Function(Section):
@@ -195,6 +211,10 @@ class Function(Section):
     """The IDS rules whose alerts block a connection at the switch."""
     on_failure: Annotated[str, _choice(list(model.OnFailure))] = model.OnFailure.BLOCK
     """What happens when no instance is left."""
+    parking: Parking | None = None
+    """Give no traffic to instances that the load does not need."""
+    max_migrations: Annotated[int, _number(1, MAX_MIGRATIONS)] = model.Function.max_migrations
+    """Connections that may be in the bulk lane at once."""
     instances: Annotated[dict[Name, Instance], Field(min_length=1)]
 
 
@@ -260,6 +280,7 @@ SECTIONS: dict[str, type[Section]] = {
     "must_drop": MustDrop,
     "must_pass": MustPass,
     "respond": Respond,
+    "parking": Parking,
     "instances": Instance,
     "chains": Chain,
     "match": Headers,

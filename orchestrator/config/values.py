@@ -67,6 +67,18 @@ def number(low: int, high: int) -> Callable[[object], int]:
     return parse
 
 
+def seconds(low: float, high: float) -> Callable[[object], float]:
+    def parse(value: object) -> float:
+        word = text(value).lower()
+        if not re.fullmatch(r"([0-9]{1,20}\.?[0-9]{0,20}|\.[0-9]{1,20})(e[-+]?[0-9]{1,2})?", word):
+            raise ValueError(f"{word[:80]!r} is not a number of seconds; write it with no unit, such as 0.005")
+        if not low <= float(word) <= high:
+            raise ValueError(f"{word} is out of range; use {low:g} to {high:g} seconds")
+        return float(word)
+
+    return parse
+
+
 def dpid(value: object) -> int:
     word = text(value).lower()
     # Switches print a dpid as 16 hex digits, with or without colons.

@@ -81,9 +81,11 @@ class Collector:
                     self._keys[port] = agent, index
                     self._interfaces[agent, index] = port
         self.counts["samples"] += len(datagram.samples)
-        for source, target, one_in, vlan_id, header in datagram.samples:
+        for sample in datagram.samples:
+            source, target, one_in, _, vlan_id, header, _ = sample
             came, went = self._interfaces.get((agent, source)), self._interfaces.get((agent, target))
             if came and (owner := self._sessions.get(came.switch)) and came in (ports := owner.ports.by_number):
-                owner.measurer.sorter.add(
-                    ports[came], ports.get(went) if went else None, vlan_id, header, one_in, now_s
-                )
+                came, went = ports[came], ports.get(went) if went else None
+                owner.measurer.sorter.add(came, went, vlan_id, header, one_in, now_s)
+                if owner.lookout.watching:
+                    owner.lookout.add(came, went, sample, now_s)

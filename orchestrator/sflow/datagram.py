@@ -16,7 +16,7 @@ _AGENT_BYTES = {1: 4, 2: 16}
 _PAIR = Struct("!II").unpack_from
 _FLOW_HEAD = Struct("!8xI8xIII").unpack_from
 _EXPANDED_FLOW_HEAD = Struct("!12xI8xIIIII").unpack_from
-_HEADER_HEAD = Struct("!I8xI").unpack_from
+_HEADER_HEAD = Struct("!II4xI").unpack_from
 _PORT = Struct("!QI").unpack_from
 _WORDS = Struct("!IIII").unpack_from
 _SHORTS = Struct("!HH").unpack_from
@@ -25,8 +25,8 @@ _IPV4 = Struct("!B5xHxB2xII").unpack_from
 _WITH_PORTS = (TCP, 17, 132)
 _SKIPPED_EXTENSIONS, _FRAGMENT_EXTENSION = (0, 43, 60), 44
 
-Sample = tuple[int, int, int, int, int]
-"""Input and output ifIndex, the sampling rate, the VLAN id (0 if untagged) and the packed header."""
+Sample = tuple[int, int, int, int, int, int, bytes]
+"""Input and output ifIndex, the sampling rate, the frame's length, and what `frame_header` gives."""
 
 
 class Malformed(Exception):
@@ -84,9 +84,9 @@ def _flow_sample(body: bytes, kind: int, samples: list[Sample]) -> None:
     if not 0 < one_in <= MAX_ONE_IN:
         raise Malformed
     if at is not None:
-        protocol, length = _HEADER_HEAD(body, at)
+        protocol, frame_bytes, length = _HEADER_HEAD(body, at)
         if protocol == _ETHERNET and (parsed := frame_header(body[at + 16 : at + 16 + length])):
-            samples.append((source, target, one_in, *parsed))
+            samples.append((source, target, one_in, frame_bytes, *parsed))
 
 
 def _counter_sample(body: bytes, kind: int, ports: list[tuple[int, int, int]]) -> None:
@@ -96,8 +96,11 @@ def _counter_sample(body: bytes, kind: int, ports: list[tuple[int, int, int]]) -
         ports.append((index, *_PORT(body, at)))
 
 
-def frame_header(frame: bytes) -> tuple[int, int] | None:
-    """The VLAN id and packed header, as a switch would match them. None for all but IP, and for a frame cut short."""
+def frame_header(frame: bytes) -> tuple[int, int, bytes] | None:
+    """The VLAN id (0 if untagged), the packed header as a switch would match it, and the eight bytes after the ports.
+
+    None for all but IP, and for a frame cut short.
+    """
     try:
         eth_type, tag = _SHORTS(frame, 12)
         vlan_id, at = 0, 14
@@ -116,10 +119,10 @@ def frame_header(frame: bytes) -> tuple[int, int] | None:
         else:
             return None
         if fragment:
-            return vlan_id, pack(version, src, dst, protocol, fragment=1)
+            return vlan_id, pack(version, src, dst, protocol, fragment=1), b""
         if protocol in _WITH_PORTS:
             kind = frame[at + 13] & TCP_KIND_MASK if protocol == TCP else 0
-            return vlan_id, pack(version, src, dst, protocol, kind, *_SHORTS(frame, at))
-        return vlan_id, pack(version, src, dst, protocol, frame[at] if protocol == ICMP[version] else 0)
+            return vlan_id, pack(version, src, dst, protocol, kind, *_SHORTS(frame, at)), frame[at + 4 : at + 12]
+        return vlan_id, pack(version, src, dst, protocol, frame[at] if protocol == ICMP[version] else 0), b""
     except (error, IndexError):
         return None

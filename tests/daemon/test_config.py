@@ -283,3 +283,24 @@ def test_a_mistake_in_a_fabric_is_named(tmp_path, changes, cause):
     (tmp_path / "ring.yaml").write_text(text)
     with pytest.raises(ConfigError, match=cause):
         load_config(tmp_path / "ring.yaml")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ("lane: bulk", "lane: slow", "'slow' is not known"),
+        ("lane: bulk", "lane: bulk, standby: true", "a standby stands in for priority instances only"),
+        ('"s1:6"}', '"s1:6", lane: bulk}', "has no instance for new connections"),
+        ("sflow:", "#", "add an sflow section"),
+        ("firewall, ids]", "firewall, ids]\n    steering: port", "with which a pool has one lane"),
+        ("5e-3", "5ms", "write it with no unit"),
+        ("5e-3", "5", "use 0.0005 to 1 seconds"),
+        ("{delay_target_s: 5e-3}", "", "delay_target_s"),
+    ],
+)
+def test_lanes_and_parking_that_cannot_work_are_refused(load, problems, old, new, cause):
+    pool = '"s1:6"}\n      ids2: {outside: "s1:9", inside: "s1:10", lane: bulk}\n    parking: {delay_target_s: 5e-3}'
+    sound = CONTRACT.replace('"s1:6"}', pool)
+    ids = load(sound).topology.functions["ids"]
+    assert (ids.bulk, ids.parking.delay_target_s) == (["ids2"], 0.005)
+    assert cause in problems(sound.replace(old, new))[0]

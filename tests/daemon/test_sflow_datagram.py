@@ -15,7 +15,7 @@ from orchestrator.sflow.datagram import Malformed, frame_header, parse
 ETHER = Ether(src="02:00:00:00:00:01", dst="02:00:00:00:00:02")
 V4, V6 = {"src": "198.19.0.1", "dst": "198.18.0.2"}, {"src": "2001:db8:bad::1", "dst": "2001:db8::2"}
 FOUR, SIX = ((version, *(int(ip_address(each)) for each in ends.values())) for version, ends in ((4, V4), (6, V6)))
-FRAME = bytes(ETHER / Dot1Q(vlan=77, prio=3) / IP(**V4) / TCP(sport=5, dport=80, flags="SE"))
+FRAME = bytes(ETHER / Dot1Q(vlan=77, prio=3) / IP(**V4) / TCP(sport=5, dport=80, flags="SE", seq=7, ack=9))
 HEADER = pack(*FOUR, 6, 2, 5, 80)
 
 
@@ -45,7 +45,7 @@ SOUND = datagram(
 
 def test_compact_and_expanded_samples_are_read_and_unknown_ones_passed_over():
     parsed = parse(SOUND)
-    assert parsed.samples == [(11, 12, 64, 77, HEADER), (13, 14, 128, 77, HEADER)]
+    assert parsed.samples == [(*each, len(FRAME), 77, HEADER, words(7, 9)) for each in ((11, 12, 64), (13, 14, 128))]
     assert parsed.ports == [(11, 2**40, 3), (13, 2**40, 3)]
 
 
@@ -61,7 +61,7 @@ def test_compact_and_expanded_samples_are_read_and_unknown_ones_passed_over():
     ids=["options", "fragment", "icmp", "extension", "fragment6"],
 )
 def test_headers_are_read_as_a_switch_matches_them(packet, header):
-    assert frame_header(bytes(ETHER / packet)) == (0, header)
+    assert frame_header(bytes(ETHER / packet))[:2] == (0, header)
 
 
 @pytest.mark.parametrize("length", range(0, len(SOUND), 7))
@@ -85,4 +85,4 @@ def test_no_bytes_give_anything_but_samples_or_malformed(edits):
     samples = []
     with suppress(Malformed):
         samples = parse(bytes(data)).samples
-    assert all(one_in > 0 and 0 <= header < 1 << 306 for _, _, one_in, _, header in samples)
+    assert all(one_in > 0 and 0 <= header < 1 << 306 for _, _, one_in, _, _, header, _ in samples)

@@ -1,0 +1,102 @@
+"""Which of a pool's instances are parked, and which connections are in its bulk lane.
+
+Both move connections by choice, there and back, so both need instances that pick them up and survive a gap.
+"""
+
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from statistics import mean
+
+from chains.migration import Migrator
+from chains.model import Function, Lane
+from chains.parking import Duty, Roster
+from orchestrator.causes import why_not_moved_onto
+from orchestrator.member import Member
+from orchestrator.memory import Memory
+
+# The bulk lane is there to queue, so its instances are held to no shorter delay than this.
+BULK_DELAY_S = 0.1
+
+
+class Staffing:
+    def __init__(self, memory: Memory) -> None:
+        self._memory, self.migrator = memory, Migrator()
+        self.rosters = {lane: Roster() for lane in Lane}
+        self._usable: Collection[str] = ()
+
+    def take_charge(self, function: Function, members: Mapping[str, Member], chains: Collection[str]) -> None:
+        self._function, self._members, self._chains = function, members, chains
+        self.migrator.budget = function.max_migrations if function.bulk else 0
+        for lane, roster in self.rosters.items():
+            if not function.parking or not roster.parked <= set(self._lane(lane, members)):
+                roster.wake_all("the config has changed")
+
+    @property
+    def parked(self) -> set[str]:
+        return {name for roster in self.rosters.values() for name in roster.parked}
+
+    @property
+    def obstacle(self) -> str | None:
+        """Why no connection is moved by choice."""
+        for name in self._usable:
+            tracking = self._members[name].tracker.tracking
+            if not (tracking and tracking.picks_up and tracking.survives_gap):
+                return f"{name}: {why_not_moved_onto(tracking, self._function)}"
+        return None
+
+    def follow(self, usable: Collection[str], now_s: float) -> None:
+        """Where an instance that was at work has gone, the parked ones stand in at once."""
+        for name in (each for each in self._usable if each not in usable and each not in self.parked):
+            for roster in self.rosters.values():
+                roster.wake_all(f"{name} has left the pool")
+        self._usable = usable
+        for lane, roster in self.rosters.items():
+            roster.parked.intersection_update(usable)
+            if roster.parked.issuperset(self._lane(lane, usable)):
+                roster.wake_all("no other instance can serve")
+        if self.migrator.budget or self.migrator.migrations:
+            bulk = [name for name in self._lane(Lane.BULK, usable) if name not in self.parked]
+            takers = {name: self._members[name] for name in bulk if not self.obstacle}
+            self.migrator.takers = {
+                name: each.observation.offered_pps / each.instance.weight for name, each in takers.items()
+            }
+            self.migrator.keep(self._chains, bulk, now_s)
+
+    def step(self, serving: Collection[str], now_s: float) -> None:
+        """After each measurement. `serving` are the instances that hold shares."""
+        function = self._function
+        if not function.parking and not function.bulk:
+            return
+        duties = self._duties([name for name in self._usable if name in serving or not self._is_standby(name)])
+        front = [duties[name] for name in self._lane(Lane.PRIORITY, duties) if name in serving]
+        if function.bulk and (loads := [each.load_pps / each.capacity_pps for each in front if each.capacity_pps]):
+            self.migrator.adapt(mean(min(1.0, each) for each in loads), now_s)
+        if terms := function.parking:
+            movable = () if self.obstacle else [name for name in duties if not self._is_standby(name)]
+            loose = replace(terms, delay_target_s=max(terms.delay_target_s, BULK_DELAY_S))
+            for lane, roster in self.rosters.items():
+                own = {name: duties[name] for name in self._lane(lane, duties)}
+                roster.step(loose if lane is Lane.BULK else terms, own, movable, now_s)
+
+    def _duties(self, names: Collection[str]) -> dict[str, Duty]:
+        """An instance whose capacity is unknown is taken to be like the others, for its weight."""
+        known = {name: rate_pps for name in names if (rate_pps := self._capacity_pps(name))}
+        unit_pps = min((each / self._members[name].instance.weight for name, each in known.items()), default=0.0)
+        duties = {}
+        for name in names:
+            seen, weight = self._members[name].observation, self._members[name].instance.weight
+            capacity_pps = known.get(name, unit_pps * weight) or None
+            duties[name] = Duty(
+                weight, seen.offered_pps, seen.delay_s, seen.overloaded, capacity_pps, seen.capacity.proven_pps
+            )
+        return duties
+
+    def _capacity_pps(self, name: str) -> float:
+        costs, witness = self._members[name].observation.capacity.costs, self._memory.witnesses.get(name)
+        return max(1 / costs.pass_s if costs else 0.0, (witness and witness.capacity_pps) or 0.0)
+
+    def _lane(self, lane: Lane, names: Collection[str]) -> list[str]:
+        return [each.name for each in self._function.instances if each.lane is lane and each.name in names]
+
+    def _is_standby(self, name: str) -> bool:
+        return self._members[name].instance.standby
