@@ -62,7 +62,7 @@ def bench(
         str,
         typer.Argument(
             help="sustained-attack, reaction, shifting, no-signature, paper, calm, controller, "
-            "failover, pool, agent, api, fabric, links, faults, scale or soak."
+            "failover, pool, agent, api, fabric, links, faults, scale, soak, detection-latency or proportional."
         ),
     ],
     quick: Annotated[bool, typer.Option("--quick", help="One short run, in at most 3 minutes.")] = False,
@@ -78,6 +78,24 @@ def bench(
 
         seeds = range(seed, seed + (repeats or (1 if quick else 3)))
         run_benchmark(name.lower(), seeds, testbed, quick=quick, as_json=as_json, plot=plot)
+
+
+@commands.command()
+def tune(
+    rules: Annotated[
+        list[Path] | None, typer.Option(metavar="FILE", help="Your own rules; repeat it for more files.")
+    ] = None,
+    out: Annotated[Path, typer.Option(metavar="DIRECTORY", help="For the config and the plot.")] = Path("rechain-tune"),
+    max_mtu: Annotated[int, typer.Option(min=1500, max=9000, help="The most that your network can carry.")] = 9000,
+    max_delay_ms: Annotated[int, typer.Option(min=1, max=10_000, help="The most that a full buffer may add.")] = 100,
+    quick: Annotated[bool, typer.Option("--quick", help="Short bursts, in at most 3 minutes.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object and no table.")] = False,
+) -> None:
+    """Find the highest loss-free rate of this machine's Snort or Suricata, and the settings for it. Needs root."""
+    with _in_the_lab():
+        from testbed.tune import run_tune
+
+        run_tune(rules or [], out, max_mtu, max_delay_ms / 1000, quick=quick, as_json=as_json)
 
 
 @lab.command()

@@ -8,7 +8,15 @@ stream_icmp = {}
 stream_tcp = {}
 stream_udp = {}
 
-ips = { mode = 'inline' }
+-- The names that public rule sets use.
+local nets = { HOME_NET = 'any', EXTERNAL_NET = 'any' }
+for name in ('HTTP SMTP SQL DNS TELNET SSH FTP SIP AIM'):gmatch('%S+') do nets[name .. '_SERVERS'] = 'any' end
+local ports = {
+    HTTP_PORTS = '80', FILE_DATA_PORTS = '80 110 143', MAIL_PORTS = '110 143', FTP_PORTS = '21', SSH_PORTS = '22',
+    ORACLE_PORTS = '1521', SIP_PORTS = '5060 5061',
+}
+
+ips = { mode = 'inline', variables = { nets = nets, ports = ports } }
 
 -- By default a packet with a bad checksum is forwarded without being inspected.
 network = { checksum_drop = 'all' }

@@ -8,6 +8,22 @@ vars:
   address-groups:
     HOME_NET: any
     EXTERNAL_NET: any
+    # The names that public rule sets use.
+    HTTP_SERVERS: $HOME_NET
+    SMTP_SERVERS: $HOME_NET
+    SQL_SERVERS: $HOME_NET
+    DNS_SERVERS: $HOME_NET
+    TELNET_SERVERS: $HOME_NET
+    DC_SERVERS: $HOME_NET
+    AIM_SERVERS: $EXTERNAL_NET
+  port-groups:
+    HTTP_PORTS: "80"
+    FILE_DATA_PORTS: "[80,110,143]"
+    SHELLCODE_PORTS: "!80"
+    FTP_PORTS: "21"
+    SSH_PORTS: "22"
+    ORACLE_PORTS: "1521"
+    SIP_PORTS: "[5060,5061]"
 
 runmode: workers
 # A full frame and its tag, with room to spare. The default is worked out from the MTU without the tag.

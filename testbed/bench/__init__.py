@@ -12,12 +12,14 @@ from testbed.bench import (
     api,
     calm,
     controller,
+    detection,
     fabric,
     failover,
     faults,
     links,
     paper,
     pool,
+    proportional,
     reaction,
     scale,
     shifting,
@@ -46,6 +48,8 @@ BENCHMARKS: dict[str, Callable[[Arena], Result]] = {
     "faults": faults.run,
     "scale": scale.run,
     "soak": soak.run,
+    "detection-latency": detection.run,
+    "proportional": proportional.run,
 }
 
 # These ask nothing of switches and members but that they carry the traffic.

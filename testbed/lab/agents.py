@@ -62,6 +62,12 @@ class Agents:
 
         wait_for(lambda: all(map(reporting, instances)), "the agents to report")
 
+    def stop(self) -> None:
+        while self.processes:
+            process = self.processes.popitem()[1]
+            process.kill()
+            process.wait()
+
     def _settings(self, name: str) -> Json:
         kind = next(each["kind"] for each in self._config["functions"].values() if name in each["instances"])
         shipped = CONFIGS / "agents" / f"{kind}{snort_version() if kind == 'snort' else ''}.yaml"

@@ -72,6 +72,9 @@ class Daemon:
         except LabError as error:
             raise LabError(f"{error}; the daemon said:\n{self.log[-2000:]}") from None
 
+    def wait_tracking(self) -> None:
+        wait_for(lambda: all(each["tracking"] for each in self.chain()["members"]), "the tracking probes")
+
     def wait_sampling(self) -> None:
         wait_for(lambda: not self.chain()["signatures"].startswith("waiting"), "the switch's sFlow counter records")
 

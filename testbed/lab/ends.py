@@ -6,6 +6,7 @@ from testbed.waiting import wait_for
 
 INTERFACE = "eth0"
 
+_BULK_BYTES = 1 << 30
 _NGINX = """
 daemon off;
 master_process off;
@@ -16,11 +17,15 @@ events { worker_connections 8192; }
 http {
     access_log off;
     client_body_temp_path .; proxy_temp_path .; fastcgi_temp_path .; uwsgi_temp_path .; scgi_temp_path .;
+    log_format ports $remote_port;
     keepalive_requests 1000000;
     server {
         listen 80 backlog=4096;
         listen [::]:80 backlog=4096;
-        return 200 "served through the chain\\n";
+        root .;
+        location = /bulk { sendfile on; }
+        location = /last { access_log last.log ports; return 204; }
+        location / { return 200 "served through the chain\\n"; }
     }
 }
 """
@@ -35,6 +40,8 @@ def start_server(host: Host) -> None:
     _bring_up(host, SERVER_MAC, SERVER)
     host.ip(*(f"route add {LAB[version]} via {CLIENT[version]}" for version in LAB))
     (host.directory / "nginx.conf").write_text(_NGINX)
+    with (host.directory / "bulk").open("wb") as sparse:
+        sparse.truncate(_BULK_BYTES)
     process = host.start("nginx", "nginx", "-e", "stderr", "-p", host.directory, "-c", "nginx.conf")
 
     def listening() -> bool:
@@ -42,6 +49,11 @@ def start_server(host: Host) -> None:
         return (host.directory / "nginx.pid").exists()
 
     wait_for(listening, "nginx to start")
+
+
+def last_requests(server: Host) -> set[int]:
+    """The ports of the clients whose request for /last has arrived."""
+    return set(map(int, (server.directory / "last.log").read_text().split()))
 
 
 def _bring_up(host: Host, mac: str, addresses: dict[int, str]) -> None:

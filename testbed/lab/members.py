@@ -2,6 +2,7 @@
 
 import shutil
 import subprocess
+from pathlib import Path
 from typing import Literal
 
 from testbed import CONFIGS
@@ -10,6 +11,10 @@ from testbed.waiting import wait_for
 
 FILES = CONFIGS / "members"
 SURICATA_SOCKET = "suricata-command.socket"
+ALERT_LOGS = {"suricata": "fast.log", "snort": "alert_fast.txt"}
+
+# Beyond the MTU: Ethernet's header and two tags.
+SNAP_BYTES = 22
 
 IdsKind = Literal["snort", "suricata"]
 
@@ -34,22 +39,37 @@ def start_ddos_filter(host: Host) -> None:
     host.run("nft", "-f", FILES / "ddos.nft")
 
 
-def start_ids(host: Host, kind: IdsKind, *options: Word, pickup: bool = False) -> "subprocess.Popen[bytes]":
-    """With `pickup` it runs the config for pools, bypass and long chains, and without it stock flow tracking."""
+def shipped_config(kind: IdsKind, *, pickup: bool = False) -> Path:
+    """With `pickup` the one for pools, bypass and long chains, and without it the one with stock flow tracking."""
+    stem, suffix = (
+        ("suricata", "yaml") if kind == "suricata" else ("snort", "lua") if snort_version() == 3 else ("snort2", "conf")
+    )
+    return FILES / f"{stem}{'-pickup' * pickup}.{suffix}"
+
+
+def snaplen_options(kind: IdsKind, mtu: int) -> tuple[Word, ...]:
+    if kind == "suricata":
+        return "--set", f"default-packet-size={mtu + SNAP_BYTES}"
+    return "--snaplen", mtu + SNAP_BYTES
+
+
+def start_ids(
+    host: Host, kind: IdsKind, *options: Word, config: Path, rules: Path = FILES / "ids.rules"
+) -> "subprocess.Popen[bytes]":
+    """Snort 2.9 takes the ids.rules that is beside its config."""
     host.run("sh", FILES / "ports.sh", "outside", "inside")
-    rules, suffix = FILES / "ids.rules", "-pickup" if pickup else ""
     if kind == "suricata":
         socket = f"unix-command.filename={host.directory / SURICATA_SOCKET}"
-        words: list[Word] = ["-c", FILES / f"suricata{suffix}.yaml", "-S", rules, "--af-packet", "--set", socket]
+        words: list[Word] = ["-c", config, "-S", rules, "--af-packet", "--set", socket]
     elif snort_version() == 3:
-        words = ["-Q", "-c", FILES / f"snort{suffix}.lua", "-R", rules, "-i", "outside:inside"]
+        words = ["-Q", "-c", config, "-R", rules, "-i", "outside:inside"]
     else:
-        words = ["-Q", "-N", "-c", FILES / f"snort2{suffix}.conf", "-i", "outside:inside"]
+        words = ["-Q", "-N", "-c", config, "-i", "outside:inside"]
     process = host.start(kind, kind, *words, "-l", host.directory, *options)
 
     def capturing() -> bool:
         host.check_running(kind, process)
         return len(host.run("cat", "/proc/net/packet").splitlines()) > 2
 
-    wait_for(capturing, f"{kind} to open both ports", timeout_s=60)
+    wait_for(capturing, f"{kind} to open both ports", timeout_s=300)
     return process

@@ -9,12 +9,13 @@ from dataclasses import dataclass
 from itertools import count, product
 from typing import get_args
 
+from chains.labels import TAG_BYTES
 from testbed import LabError
 from testbed.lab import ends, members
 from testbed.lab.borrowing import borrow, require_spare
 from testbed.lab.daemon import Daemon
 from testbed.lab.host import Host, Word
-from testbed.lab.layout import Json, Layout, Port
+from testbed.lab.layout import CHAIN, Json, Layout, Port
 from testbed.lab.ledger import LABS, Ledger
 from testbed.lab.limits import limit_cpu, limit_link
 from testbed.lab.requirements import require_machine
@@ -54,6 +55,7 @@ class Lab:
         self.daemon = Daemon(self.switch)
         self.ids_kind = members.installed_ids()
         self._alerts, self._counting = 0, threading.Lock()
+        self._mtu: int = self.layout.config["chains"].get(CHAIN, {}).get("mtu", EDGE_MTU)
         self._pickup, self._ports = pickup, count(9, 2)
         # Each function's first instance has the host of that function's name.
         first = {host.name: host for host in (self.ddos, self.firewall, self.ids)}
@@ -95,12 +97,13 @@ class Lab:
             if host.name in layout.hosts:
                 borrow(host, layout.hosts[host.name], ends.INTERFACE)
             elif layout.edge(host.name) not in layout.ports:
-                self.switch.connect(Port.of(layout.edge(host.name)), host.name, host, ends.INTERFACE, EDGE_MTU)
+                self.switch.connect(Port.of(layout.edge(host.name)), host.name, host, ends.INTERFACE, self._mtu)
+                host.ip(f"link set {ends.INTERFACE} mtu {self._mtu}")
             else:  # The user's own is at that edge.
                 host.ip(f"link add {ends.INTERFACE} type veth peer name nowhere")
         for port, interface in layout.ports.items():
             borrow(self.switch, interface, name := interface_of(Port.of(port)))
-            self.switch.plug(Port.of(port), name, MEMBER_MTU)
+            self.switch.plug(Port.of(port), name, self._mtu + TAG_BYTES)
         for link in () if layout.external else config.get("links") or ():
             self.link(*map(Port.of, link["ends"]), encrypted=bool(link.get("encrypted")))
         for name, host in self.instances.items():
@@ -117,12 +120,13 @@ class Lab:
         else:
             self.switch.ip(f"link add {names[0]} type veth peer name {names[1]}")
         for port, name in zip((one, other), names, strict=True):
-            self.switch.plug(port, name, MEMBER_MTU)
+            self.switch.plug(port, name, self._mtu + TAG_BYTES)
 
     def _build_member(self, name: str, host: Host, entry: Json, kind: str | None) -> None:
         host.create()
+        host.environment = {"MTU": str(self._mtu + TAG_BYTES)}  # For ports.sh.
         for side, short in (("outside", "out"), ("inside", "in")):
-            self.switch.connect(Port.of(entry[side]), f"{host.name[-11:]}-{short}", host, side, MEMBER_MTU)
+            self.switch.connect(Port.of(entry[side]), f"{host.name[-11:]}-{short}", host, side, self._mtu + TAG_BYTES)
         if kind == self.ids_kind:
             self.start_ids(name)
         elif kind:
@@ -133,8 +137,9 @@ class Lab:
         if running := self.processes.get(instance):
             running.kill()
             running.wait()
-        pickup = self._pickup if pickup is None else pickup
-        self.processes[instance] = members.start_ids(self.instances[instance], self.ids_kind, *options, pickup=pickup)
+        config = members.shipped_config(self.ids_kind, pickup=self._pickup if pickup is None else pickup)
+        options += members.snaplen_options(self.ids_kind, self._mtu) if self._mtu > EDGE_MTU else ()
+        self.processes[instance] = members.start_ids(self.instances[instance], self.ids_kind, *options, config=config)
 
     def add_instance(self, config: Json, function: str, name: str, switch: str = BRIDGE, **settings: object) -> Host:
         """Start one more member of the function's kind, and enter it in the config."""
@@ -144,10 +149,18 @@ class Lab:
         self._build_member(name, host, entry, own["kind"])
         return host
 
+    def pool(self, config: Json, instances: int) -> None:
+        """Make the IDS a pool of so many, each of which picks connections up."""
+        if not self._pickup:
+            self._pickup = True
+            self.start_ids()
+        for number in range(2, instances + 1):
+            self.add_instance(config, "ids", f"ids{number}")
+
     def count_alerts(self) -> int:
         """The IDS's alerts so far. Counting empties its log, which a long flood would fill memory with."""
         with self._counting:
-            logs = product((host.directory for host in self.instances.values()), ("fast.log", "alert_fast.txt"))
+            logs = product((host.directory for host in self.instances.values()), members.ALERT_LOGS.values())
             for path in (directory / name for directory, name in logs):
                 if path.exists():
                     self._alerts += path.read_bytes().count(b"\n")

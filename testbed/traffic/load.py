@@ -15,6 +15,7 @@ from testbed.lab.ends import INTERFACE
 from testbed.lab.host import Host
 from testbed.lab.switch import SWITCH_CORE
 from testbed.traffic import MAX_DURATION_S, MAX_RATE_PPS
+from testbed.traffic.connections import Connection
 from testbed.traffic.sender import Burst
 
 # Time for a generator's process to start before its first packet is due.
@@ -89,6 +90,16 @@ class Browsing(Generator):
     def requests(self) -> list[Request]:
         """Those that have ended so far."""
         return [Request(*map(float, line.split())) for line in self._lines[:]]
+
+
+class Connecting(Generator):
+    def __init__(self, host: Host, plans: Sequence[Connection]) -> None:
+        super().__init__(host, "connections", [tuple(each) for each in plans])
+
+    def outcomes(self) -> dict[int, float]:
+        """Once all have ended: how long each took, by its port, and nan for one that broke."""
+        self.wait()
+        return {int(port): float(took_s) for port, took_s in map(bytes.split, self._lines)}
 
 
 def evenly(rate_rps: float, start_s: float, duration_s: float) -> list[float]:

@@ -26,7 +26,8 @@ class Burst(NamedTuple):
 
     frames: list[bytes]
     rate_pps: float
-    start_s: float
+    start_s: float | None
+    """None for as soon as the frames are prepared."""
     duration_s: float
 
 
@@ -38,9 +39,10 @@ def send(link: socket.socket, burst: Burst) -> int:
     places = (ctypes.addressof(vectors) + _IOVEC.size * (n % len(buffers)) for n in range(len(buffers) + BATCH))
     headers = ctypes.create_string_buffer(b"".join(_MMSGHDR.pack(0, 0, place, 1, 0, 0, 0, 0) for place in places))
 
-    time.sleep(max(0.0, burst.start_s - time.monotonic()))
+    start_s = burst.start_s or time.monotonic()
+    time.sleep(max(0.0, start_s - time.monotonic()))
     sent, skipped, free_s = 0, 0.0, 0.0
-    while (elapsed_s := time.monotonic() - burst.start_s) < burst.duration_s:
+    while (elapsed_s := time.monotonic() - start_s) < burst.duration_s:
         due = elapsed_s * burst.rate_pps - sent - skipped
         skipped += max(0.0, due - max(BATCH, MAX_LAG_S * burst.rate_pps))
         if due >= 1 and elapsed_s >= free_s:
@@ -50,7 +52,7 @@ def send(link: socket.socket, burst: Burst) -> int:
             sent += max(0, sendmmsg(link.fileno(), first, count, 0))
         if due < BATCH:
             time.sleep(_NAP_S)
-        elif (early_s := burst.start_s + free_s - time.monotonic()) > _NAP_S / 4:
+        elif (early_s := start_s + free_s - time.monotonic()) > _NAP_S / 4:
             time.sleep(early_s - _NAP_S / 5)  # A sleep overruns by about that much.
     return sent
 

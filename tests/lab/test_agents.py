@@ -53,6 +53,7 @@ def test_each_source_shows_which_rules_fire_on_what_also_after_a_restart(lab):
         assert [each["pid"] for each in ids["processes"]] == [lab.processes["ids1"].pid]
         assert 0 < ids["memory_share"] < 1
         assert ids["cores"]
+        wait_for(lambda: lab.daemon.metric("rechain_detection_delay_seconds_count") >= 10, "alerts to be timed")
 
         (lab.ids.directory / "eve.yaml").write_text(EVE)
         if lab.ids_kind == "suricata":

@@ -134,7 +134,7 @@ def test_under_attack_every_query_of_every_dashboard_has_data_and_no_series_is_t
         if missing := [query for query in missing if not values(query)]:
             play(lab, [Phase("three", 1, floods, 70_000)])
     assert missing == []
-    assert all(re.match(r"rechain_\w+_(capacity|utilisation|drops)_", each) for each in series(lab) - calm)
+    assert all(re.match(r"rechain_\w+_(capacity|utilisation|drops|power)_", each) for each in series(lab) - calm)
     rules = monitoring.get(PROMETHEUS_PORT, "/api/v1/rules")["data"]["groups"][0]["rules"]
     assert {rule["health"] for rule in rules} == {"ok"}
     subprocess.run(["promtool", "check", "metrics"], input=lab.daemon.request("GET", "/metrics").content, check=True)

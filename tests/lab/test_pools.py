@@ -19,7 +19,7 @@ from tests.lab.taps import connections, fragments, numbered_traffic
 def start(lab, config):
     lab.daemon.start(config)
     lab.daemon.wait_ready()
-    wait_for(lambda: all(each["tracking"] for each in lab.daemon.chain()["members"]), "the tracking probes")
+    lab.daemon.wait_tracking()
 
 
 def shares(lab, function="ids"):
