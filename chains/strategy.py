@@ -16,21 +16,12 @@ from chains.model import Chain, Direction, Order, Topology
 from chains.orders import permitted_orders
 from chains.plan import ClassPlan
 from chains.planner import Cause
-from chains.routing import Mixed, droppers, rerouted, soonest, split
+from chains.routing import Mixed, droppers, soonest
 from chains.shedder import Shedder
 from chains.shedding import FILL, Strain, burdened
+from chains.splitter import UNKNOWN_HEADROOM, Splitter
 from chains.streams import Route, Stream, reach, route_words, total_work, whole
 from chains.weighing import Class
-
-# A split is reconsidered no sooner than its effect can be measured.
-SPLIT_EVERY_S = 0.4
-MIN_SPLIT_GAIN = 0.02
-
-# A function that was never overloaded is taken to carry this much more than it has, or as much as its peers.
-UNKNOWN_HEADROOM = 1.25
-
-# While others are overloaded, a function that is not is asked for this much more each second, up to that headroom.
-HOPE_PER_S = 0.1
 
 # Meters that were adopted stay as they are until samples and counters have had time to arrive.
 RESUME_S = 2.0
@@ -55,11 +46,10 @@ class Strategy:
         self.books: dict[str, ClassBook] = {}
         self.held_fragments: Collection[str] = ()
         """The chains whose fragments keep to the configured order."""
-        self._split_s = -inf
         self._active: dict[str, ClassBook] = {}
         self._resumed_s: float | None = None
         self._assumed: dict[str, Costs] = {}
-        self._shedder = Shedder()
+        self._splitter, self._shedder = Splitter(), Shedder()
         self._observations: Mapping[str, Observation] = {}
         self._allowlist = topology.allowlist
         self._estimates: dict[str, Estimate] = {}
@@ -198,33 +188,8 @@ class Strategy:
                 if not each.route and any(other.limit_pps for other in book.classes):
                     # With no rule of its own it would fall into a wider class's meter.
                     each.route, each.routed_s = whole(self._governors[name].order), now_s
-        if not mixed or now_s - self._split_s < SPLIT_EVERY_S:
-            return
-        if not any(seen.capacity.costs and seen.overloaded for seen in {**self._observations, **self._trunks}.values()):
-            return
-        self._split_s, fixed = now_s, self._streams(mixed)
-        ages_s = {
-            name: now_s - seen.capacity.learned_s for name, seen in self._observations.items() if seen.capacity.costs
-        }
-        costs = {
-            name: each.faster(min(UNKNOWN_HEADROOM, 1 + HOPE_PER_S * ages_s.get(name, 0)))
-            for name, each in costs.items()
-        }
-        # Samples are noisy and buckets uneven. What the counters show beyond the model is taken to stay where it is.
-        modelled_pps = total_work(self._streams(), dict.fromkeys(costs, Costs(1.0, 1.0)))
-        errors = [
-            Stream(seen.offered_pps - modelled_pps[name], whole((name,)))
-            for name, seen in self._observations.items()
-            if all(each.routed_s < now_s - SPLIT_EVERY_S / 2 for each in mixed)
-        ]
-        fixed += errors
-        routes = split(list(mixed.values()), fixed, costs)
-        now = total_work(self._streams() + errors, costs)
-        then = total_work(fixed + rerouted(list(mixed.values()), routes), costs)
-        if max(then.values()) < max(now.values()) * (1 - MIN_SPLIT_GAIN):
-            for each, route in zip(mixed, routes, strict=True):
-                if route != each.route:
-                    each.route, each.routed_s = route, now_s
+        if any(seen.capacity.costs and seen.overloaded for seen in {**self._observations, **self._trunks}.values()):
+            self._splitter.step(mixed, self._streams, self._observations, costs, now_s)
 
     def _advise(self, book: ClassBook, each: Class, orders: Sequence[Order], now_s: float) -> None:
         each.route, each.limit_pps = (), None

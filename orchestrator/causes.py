@@ -12,12 +12,6 @@ from orchestrator.tracking import Tracking
 def explain(finding: Finding, function: Function, mtu: int) -> str:
     kind, detail = KINDS[function.kind], finding.detail
     match finding.fault:
-        case Fault.NO_PORT:
-            return detail
-        case Fault.LINK_DOWN:
-            return f"the link on port {detail} is down"
-        case Fault.MISCABLED:
-            return f"a heartbeat came back on {detail}; check the cabling against the config"
         case Fault.ALTERS:
             return f"a heartbeat came back with {detail}; a member must forward frames and their tag unchanged"
         case Fault.DOUBLES:
@@ -46,6 +40,18 @@ def explain(finding: Finding, function: Function, mtu: int) -> str:
                 "it tracks flows by VLAN id, which changes with the order in a chain of five or more functions; "
                 f"{kind.when_tracking_vlans}"
             )
+        case _:
+            return _explain_cabling(finding)
+
+
+def _explain_cabling(finding: Finding) -> str:
+    match finding.fault:
+        case Fault.LINK_DOWN:
+            return f"the link on port {finding.detail} is down"
+        case Fault.MISCABLED:
+            return f"a heartbeat came back on {finding.detail}; check the cabling against the config"
+        case _:
+            return finding.detail
 
 
 def explain_link(finding: Finding, mtu: int) -> str:
@@ -61,7 +67,7 @@ def explain_link(finding: Finding, mtu: int) -> str:
         case Fault.DOUBLES:
             return "a heartbeat crossed it twice; check that it is a plain cable from one port to the other"
         case _:
-            return explain(finding, Function("", "other", ()), mtu)
+            return _explain_cabling(finding)
 
 
 def why_not_moved_onto(tracking: Tracking | None, function: Function) -> str:

@@ -58,9 +58,7 @@ class Session:
             if entrance := own.get(topology.chains[name].outside.switch):
                 classes = [(plan, entrance.meters.adopt((name, plan.signature), meter)) for plan, meter in held.classes]
                 self.strategy.resume(name, classes, self._loop.time())
-        for each in self.lineup.probed:
-            each.check_ports()
-        self.replan(force=True)
+        self._replan_by_ports()
         self.task = self._loop.create_task(self.sensor.run(self._tick))
 
     @property
@@ -98,9 +96,7 @@ class Session:
         if (reassigned or not lineup.legible) and (away := [name for name in before if not self.ports.present(name)]):
             # What such a switch sends by its old rules would be misread, so it is cut off until it is back.
             self._follow(lineup.without_trust_in(away, self.ports))
-        for each in self.lineup.probed:
-            each.check_ports()
-        self.replan(force=True)
+        self._replan_by_ports()
         self.tables.linger(before if lineup.legible else {}, reassigned)
         if self.lineup is not lineup:
             self.tables.cut_tunnels()
@@ -249,9 +245,9 @@ class Session:
             if pool.plan.service is not Service.BLOCK:
                 self._served.add(name)
 
-    def _tick(self, *, force: bool = False) -> None:
+    def _tick(self, *, force: bool = False, changed: bool = False) -> None:
         if not self._ended:
-            replanned = self.replan(force=force)
+            replanned = changed or self.replan(force=force)
             self.tables.tidy(self._loop.time())
             if self._unsampled != self.measurer.samples_stopped:
                 self._unsampled = self.measurer.samples_stopped
@@ -270,9 +266,13 @@ class Session:
             self._check_ports()
 
     def _check_ports(self) -> None:
+        self._replan_by_ports()
+        self._tick(changed=True)
+
+    def _replan_by_ports(self) -> None:
         for each in (*self.lineup.probed, *self._candidates):
             each.check_ports()
-        self._tick(force=True)
+        self.replan(force=True)
 
 
 def _openness(plan: Plan) -> object:
