@@ -1,7 +1,7 @@
 """Pick the connections that have passed a pool's cutoff, and so move from its priority lane to its bulk lane.
 
 Most attacks lie early in a connection and most bytes lie late, so this keeps the queues short where alerts are raised
-(Tsikoudis et al., LEoNIDS). A wrong guess is harmless to inspection: both lanes are the same function.
+(the LEoNIDS paper). A wrong guess is harmless to inspection: both lanes are the same function.
 """
 
 from collections import OrderedDict

@@ -17,7 +17,7 @@ from chains.model import Direction, Port, Topology
 from chains.plan import Gate, Plan, Service
 from chains.pools import SHARES
 from chains.rules import Priority, Purpose, Rule, rule
-from chains.signature import Signature
+from chains.signature import KIND, TCP_FLAGS, Signature
 from chains.steering import Course
 
 Moulds = Mapping[tuple[str, str], Sequence[tuple[Direction, Rule]]]
@@ -36,9 +36,13 @@ def migration_moulds(topology: Topology, plan: Plan, switch: str) -> Moulds:
 
 
 def migration_rules(moulds: Moulds, plan: Plan, migration: Migration) -> list[Rule]:
-    """A connection that is in a class has none, since they would take it round the class's order and meter."""
+    """A connection that is in a class has none, since they would take it round the class's order and meter.
+
+    A class of SYNs holds no packet of a connection that is under way.
+    """
     connection, own = Signature.exactly(migration.header), moulds.get((migration.chain, migration.instance), ())
-    if not own or any(each.signature.meets(connection) for each in plan.chains[migration.chain].classes):
+    classes = (each.signature for each in plan.chains[migration.chain].classes) if own else ()
+    if not own or any(each.meets(connection) and not (each.fixed(KIND) or 0) & TCP_FLAGS["syn"] for each in classes):
         return []
     patterns = {way: hdr.pattern(hdr.facing(migration.headers, way), connection.version) for way in Direction}
     return [

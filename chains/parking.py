@@ -43,6 +43,8 @@ class Duty:
     load_pps: float
     delay_s: float
     overloaded: bool = False
+    losing: bool = False
+    """It takes in more than it gets through."""
     capacity_pps: float | None = None
     proven_pps: float = 0.0
 
@@ -73,9 +75,13 @@ class Roster:
         # What delays a parked instance's heartbeats too is the switch or the daemon, and no wake would mend it.
         noise_s = min((delays_s[name] for name in self.parked), default=0.0)
         late = [name for name in active if delays_s[name] > max(LATE_SHARE * terms.delay_target_s, 2 * noise_s)]
-        swamped = [name for name, each in active.items() if each.overloaded and each.delay_s > terms.delay_target_s]
+        swamped = [
+            name
+            for name, each in active.items()
+            if each.losing or (each.overloaded and each.delay_s > terms.delay_target_s)
+        ]
         settled = now_s - self._changed_s >= SETTLE_S
-        if late and self.parked and now_s - self._changed_s >= SETTLE_S + LATE_S:
+        if self.parked and now_s - self._changed_s >= SETTLE_S + LATE_S:
             self._ceilings |= {name: (MARGIN * active[name].load_pps, now_s) for name in late}
         limits_pps = {name: self._limit_pps(name, each, terms, now_s) for name, each in duties.items()}
         full = [name for name in active if ahead_pps[name] > limits_pps[name]]
@@ -86,7 +92,7 @@ class Roster:
             seen = f"{name} is nearing {_kpps(limits_pps[name])}, the most at which it holds the delay target"
             excess = ahead_pps[name] / max(limits_pps[name], 1.0) - 1
             self._wake([each for each in duties if each in self.parked][: 1 + int(excess * len(active))], seen, now_s)
-        elif late or swamped or not settled:
+        elif late or not settled or any(each.overloaded for each in active.values()):
             self._spare_since_s = inf
         else:
             spare = next((name for name in reversed(active) if name in movable), None)

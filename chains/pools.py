@@ -29,6 +29,8 @@ def allot(
     function: Function, held: Holders, usable: Collection[str], pick_up: Collection[str], parked: Collection[str] = ()
 ) -> Holders:
     """The shares of instances that are not usable must move. Others move only onto those that pick connections up."""
+    if not usable:
+        return ()
     function = _dealt_among(function, held, usable, pick_up, parked)
     weights = _weights(function, held, usable, pick_up)
     if not weights:
@@ -43,7 +45,7 @@ def allot(
         if _claim(counts[taker], weights[taker]) >= _claim(counts[giver] - 1, weights[giver]):
             break
         counts.update({taker: 1, giver: -1})
-    return _moved(held or _NOBODY, {name: counts[name] for name in weights}, home(function) if held else _NOBODY)
+    return _moved(held or _NOBODY, {name: counts[name] for name in weights}, (held and home(function)) or _NOBODY)
 
 
 @lru_cache(maxsize=1024)
@@ -66,7 +68,7 @@ def _dealt_among(
 def _weights(function: Function, held: Holders, usable: Collection[str], pick_up: Collection[str]) -> dict[str, int]:
     """A standby stands in for one instance, with that instance's weight, so that no other share moves."""
     standbys = [each.name for each in function.instances if each.standby and each.name in usable]
-    standing_in = Counter(zip(home(function), held, strict=True)) if held else Counter()
+    standing_in = Counter(zip(home(function) or _NOBODY, held, strict=True)) if held else Counter()
     weights, absent = {}, {}
     for each in (each for each in function.instances if not each.standby):
         if each.name in usable:

@@ -1,6 +1,5 @@
 """The rules of a fabric's migrations, as far as its switches have room. Every other rule comes first."""
 
-from collections import Counter
 from collections.abc import Iterable, Mapping
 
 from chains.migration import Migration
@@ -14,12 +13,16 @@ class Migrated:
     def __init__(self) -> None:
         self._moulds: dict[str, tuple[Moulds, Mapping[PortId, int]]] = {}
         self._rules: dict[Migration, dict[str, list[Rule]]] = {}
+        self._signatures: object = None
         self.in_force: tuple[Migration, ...] = ()
 
     def follow(self, topology: Topology, plan: Plan, numbers: Mapping[str, Mapping[PortId, int]]) -> None:
         """`numbers` has the ports of each switch."""
-        self._plan, self._rules = plan, {}
-        self._moulds = {name: (migration_moulds(topology, plan, name), own) for name, own in numbers.items()}
+        moulds = {name: (migration_moulds(topology, plan, name), own) for name, own in numbers.items()}
+        signatures = {name: [one.signature for one in each.classes] for name, each in plan.chains.items()}
+        if (moulds, signatures) != (self._moulds, self._signatures):
+            self._rules = {}
+        self._plan, self._moulds, self._signatures = plan, moulds, signatures
 
     def rules(self, migrations: Iterable[Migration], room: Mapping[str, float]) -> dict[str, list[Rule]]:
         """By switch. A migration has all of its rules or none."""
@@ -27,16 +30,16 @@ class Migrated:
         tables: dict[str, list[Rule]] = {name: [] for name in room}
         fitting = []
         for each, own in self._rules.items():
-            needed = Counter({name: len(rules) for name, rules in own.items() if name in room})
-            if needed.total() and all(len(tables[name]) + count <= room[name] for name, count in (+needed).items()):
+            if own and all(len(tables.get(name, ())) + len(rules) <= room.get(name, 0) for name, rules in own.items()):
                 fitting.append(each)
-                for name in needed:
-                    tables[name] += own[name]
+                for name, rules in own.items():
+                    tables[name] += rules
         self.in_force = tuple(fitting)
         return tables
 
     def _make(self, migration: Migration) -> dict[str, list[Rule]]:
         return {
-            name: bind(migration_rules(moulds, self._plan, migration), numbers)
+            name: rules
             for name, (moulds, numbers) in self._moulds.items()
+            if (rules := bind(migration_rules(moulds, self._plan, migration), numbers))
         }

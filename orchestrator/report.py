@@ -109,6 +109,8 @@ class Summary(HostLoad):
     """Of the CPU packages, where the host has RAPL."""
     frequency_hz: Amount | None = None
     """The cap that the agent has set."""
+    speed: Annotated[float, Field(ge=0.01, le=1)] = 1.0
+    """That cap, as a share of the highest frequency."""
     rules: Annotated[list[FiringRule], Field(max_length=MAX_RULES)] = []
     problems: Annotated[list[Text], Field(max_length=MAX_NOTES)] = []
     """Sources that cannot be read."""

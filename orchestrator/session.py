@@ -125,7 +125,7 @@ class Session:
             users = [each.name for each in topology.chains_through(name)]
             divisible = all(Ability.ADDRESS_MASKS not in self.fits[each].lacking for each in users)
             pool.take_charge(users, divisible=divisible)
-        self.lookout = Lookout(lineup, self._migrate)
+        self.lookout = Lookout(lineup, partial(self._loop.call_soon, self._migrate))
         self.strategy.configure(topology, self._governors)
         self.sensor.watch(lineup, own, candidates)
         self.changeovers.follow(lineup)

@@ -13,6 +13,7 @@ from chains.parking import Duty, Roster
 from orchestrator.causes import why_not_moved_onto
 from orchestrator.member import Member
 from orchestrator.memory import Memory
+from orchestrator.probed import COPING_LOSS
 
 # The bulk lane is there to queue, so its instances are held to no shorter delay than this.
 BULK_DELAY_S = 0.1
@@ -52,7 +53,7 @@ class Staffing:
         self._usable = usable
         for lane, roster in self.rosters.items():
             roster.parked.intersection_update(usable)
-            if roster.parked.issuperset(self._lane(lane, usable)):
+            if all(name in roster.parked or self._is_standby(name) for name in self._lane(lane, usable)):
                 roster.wake_all("no other instance can serve")
         if self.migrator.budget or self.migrator.migrations:
             bulk = [name for name in self._lane(Lane.BULK, usable) if name not in self.parked]
@@ -67,33 +68,35 @@ class Staffing:
         function = self._function
         if not function.parking and not function.bulk:
             return
-        duties = self._duties([name for name in self._usable if name in serving or not self._is_standby(name)])
+        duties = self._duties([name for name in self._usable if name in serving or not self._is_standby(name)], now_s)
         front = [duties[name] for name in self._lane(Lane.PRIORITY, duties) if name in serving]
         if function.bulk and (loads := [each.load_pps / each.capacity_pps for each in front if each.capacity_pps]):
             self.migrator.adapt(mean(min(1.0, each) for each in loads), now_s)
         if terms := function.parking:
-            movable = () if self.obstacle else [name for name in duties if not self._is_standby(name)]
+            # While a standby stands in, the pool is short already.
+            movable = () if self.obstacle or any(map(self._is_standby, duties)) else duties.keys()
             loose = replace(terms, delay_target_s=max(terms.delay_target_s, BULK_DELAY_S))
             for lane, roster in self.rosters.items():
                 own = {name: duties[name] for name in self._lane(lane, duties)}
                 roster.step(loose if lane is Lane.BULK else terms, own, movable, now_s)
 
-    def _duties(self, names: Collection[str]) -> dict[str, Duty]:
+    def _duties(self, names: Collection[str], now_s: float) -> dict[str, Duty]:
         """An instance whose capacity is unknown is taken to be like the others, for its weight."""
-        known = {name: rate_pps for name in names if (rate_pps := self._capacity_pps(name))}
+        known = {name: rate_pps for name in names if (rate_pps := self._capacity_pps(name, now_s))}
         unit_pps = min((each / self._members[name].instance.weight for name, each in known.items()), default=0.0)
         duties = {}
         for name in names:
             seen, weight = self._members[name].observation, self._members[name].instance.weight
             capacity_pps = known.get(name, unit_pps * weight) or None
+            losing = seen.lost_pps > COPING_LOSS * seen.offered_pps
             duties[name] = Duty(
-                weight, seen.offered_pps, seen.delay_s, seen.overloaded, capacity_pps, seen.capacity.proven_pps
+                weight, seen.offered_pps, seen.delay_s, seen.overloaded, losing, capacity_pps, seen.capacity.proven_pps
             )
         return duties
 
-    def _capacity_pps(self, name: str) -> float:
+    def _capacity_pps(self, name: str, now_s: float) -> float:
         costs, witness = self._members[name].observation.capacity.costs, self._memory.witnesses.get(name)
-        return max(1 / costs.pass_s if costs else 0.0, (witness and witness.capacity_pps) or 0.0)
+        return max(1 / costs.pass_s if costs else 0.0, (witness and witness.told(now_s).capacity_pps) or 0.0)
 
     def _lane(self, lane: Lane, names: Collection[str]) -> list[str]:
         return [each.name for each in self._function.instances if each.lane is lane and each.name in names]

@@ -40,7 +40,7 @@ class Witness:
     def __init__(self) -> None:
         self.summary: Summary | None = None
         self.heard_s, self.delays = -inf, Delays()
-        self.capacity_pps: float | None = None
+        self._capacity_pps: float | None = None
 
     def silent(self, now_s: float) -> bool:
         return now_s - self.heard_s > SILENT_S
@@ -56,12 +56,12 @@ class Witness:
         self.delays = self.delays.added(summary.detection_delays_s)
         busy = 1.0 if summary.memory_share >= FULL_MEMORY else summary.busy
         if load_pps >= FLOOD_MIN_PPS and busy >= MIN_BUSY and not self.losing:
-            self.capacity_pps = load_pps / busy
+            self._capacity_pps = load_pps / busy / summary.speed
 
     def told(self, now_s: float) -> Told:
         if self.summary is None or self.silent(now_s):
             return Told()
-        return Told(self.capacity_pps, self.summary.verdict_drops_pps or 0.0)
+        return Told(self._capacity_pps, self.summary.verdict_drops_pps or 0.0)
 
 
 def dropped_headers(report: Report) -> list[int]:

@@ -80,7 +80,7 @@ class Agent:
             age_s, glanced = now_s - summariser.reported_s, (now_received, now_s)
             flooded = now_swallowed - swallowed >= FLOOD_MIN_PPS * max(age_s, QUICK_REPORT_S)
             if age_s >= (QUICK_REPORT_S if flooded else wait_s):
-                report = summariser.report(self._instructions.mtu, throttle.frequency_hz if throttle else None, now_s)
+                report = summariser.report(self._instructions.mtu, throttle, now_s)
                 self._send(report)
                 if throttle and report.summary:
                     target_s = None if self._trouble else self._instructions.delay_target_s

@@ -11,7 +11,7 @@ from orchestrator.agent import formats, iptables, nftables
 from orchestrator.agent.alerts import AlertLog
 from orchestrator.agent.host import Host
 from orchestrator.agent.netfilter import Netfilter
-from orchestrator.agent.power import Wattmeter
+from orchestrator.agent.power import Throttle, Wattmeter
 from orchestrator.agent.settings import Settings
 from orchestrator.agent.snort import PerfMonitor
 from orchestrator.agent.source import Drops, Source
@@ -76,7 +76,7 @@ class Summariser:
         self._advice: list[Advice] = []
         self._wattmeter, self._load_watch = Wattmeter(), LoadWatch()
 
-    def report(self, mtu: int, frequency_hz: float | None, now_s: float) -> Report:
+    def report(self, mtu: int, throttle: Throttle | None, now_s: float) -> Report:
         interval_s, self.reported_s = now_s - self.reported_s, now_s
         load = self.host.read(interval_s, now_s)
         alerts_per_s, rules, alerts = self.alerts.take(interval_s) if self.alerts else (0.0, [], [])
@@ -98,7 +98,8 @@ class Summariser:
             problems=problems[:MAX_NOTES],
             detection_delays_s=self.alerts.take_delays_s() if self.alerts else [],
             power_w=self._wattmeter.watts(now_s),
-            frequency_hz=frequency_hz,
+            frequency_hz=throttle.frequency_hz if throttle else None,
+            speed=throttle.speed if throttle else 1.0,
         )
         advice = [*self._advice, *self._load_watch.advice(summary, now_s)][:MAX_NOTES]
         return Report(summary=summary.model_copy(update={"advice": advice}), alerts=alerts)

@@ -28,7 +28,7 @@ MAX_PAYLOAD_BYTES = 1200
 
 MAX_LIFETIME_S = 366 * 24 * 3600
 MAX_BLOCKS = 4096
-MAX_MIGRATIONS = 4096
+MAX_MIGRATIONS = 1024
 
 _NEVER_EMPTY = ("must_drop", "must_pass", "respond", "parking", "match", "tls", "sflow", "standby")
 _LOOPBACK = ip_address("127.0.0.1")

@@ -19,7 +19,7 @@ from chains.model import Direction, Headers, Lane
 from chains.orders import permitted_orders
 from chains.plan import ChainPlan, ClassPlan, Plan, PoolPlan
 from chains.pools import allot, home
-from chains.signature import Signature, pack, turned
+from chains.signature import KIND, Signature, pack, turned
 from chains.streams import whole
 from chains.trace import ip_packet, trace
 from tests.networks import INSIDE, OUTSIDE, chain, function, topology, wiring_of
@@ -153,3 +153,5 @@ def test_a_migration_takes_no_connection_from_another_chain_or_from_a_class():
     assert list(dict(visits(net, steering + own, moved.headers, 4))) == ["waf", "ids"]
     flood = ClassPlan(Signature.of(Headers(6), 4), whole(order))
     assert table(network(), order, moved, (flood,))[1] == []
+    syns = ClassPlan(flood.signature.narrowed(2 << KIND.shift, KIND.mask), whole(order))
+    assert table(network(), order, moved, (syns,))[1]

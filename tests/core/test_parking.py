@@ -18,7 +18,7 @@ def run(load_pps, duration_s, terms=TERMS, believed_pps=CAPACITY_PPS, movable=NA
         each_pps = load_pps(tick / 20) / active
         loads = {name: 0.0 if name in roster.parked else each_pps for name in NAMES}
         duties = {
-            name: Duty(1, own, noise_s + 1 / max(CAPACITY_PPS - own, 10), own >= CAPACITY_PPS, believed_pps)
+            name: Duty(1, own, noise_s + 1 / max(CAPACITY_PPS - own, 10), *[own >= CAPACITY_PPS] * 2, believed_pps)
             for name, own in loads.items()
         }
         roster.step(terms, duties, movable, tick / 20)
@@ -56,3 +56,10 @@ def test_with_no_capacity_known_the_heartbeats_give_one():
 def test_the_minimum_stays_at_work_and_so_do_instances_that_cannot_be_moved():
     assert run(lambda _: 0, 20, Parking(0.002, min_active=2, after_s=1))[-1][0] == 2
     assert run(lambda _: 0, 20, movable=())[-1][0] == 4
+
+
+def test_an_instance_that_loses_packets_from_a_short_queue_wakes_the_rest():
+    roster = Roster()
+    roster.parked = {"b"}
+    roster.step(TERMS, {"a": Duty(1, 9000, 0.001, True, True, 50_000), "b": Duty(1, 0, 0.0001)}, NAMES, 0)
+    assert not roster.parked

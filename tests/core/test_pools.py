@@ -151,3 +151,9 @@ def test_a_new_daemon_reads_back_who_holds_each_share(holders, length):
     rules = rules_for(network, pools={"ids": PoolPlan(Service.SERVE, tuple(holders), frozenset(holders))})
     held = adopted(network, rules)
     assert held.holders["ids"] == tuple(holders)
+
+
+def test_no_standby_stands_in_for_a_parked_instance():
+    pool = function("ids", 1, 1, None)
+    assert set(allot(pool, home(pool), names(pool), names(pool), ["ids2"])) == {"ids1"}
+    assert set(allot(pool, home(pool), ["ids2", "ids3"], names(pool), ["ids2"])) == {"ids3"}
