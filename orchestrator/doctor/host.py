@@ -32,7 +32,7 @@ def examine_host(ports: Sequence[str], mtu: int) -> Iterator[Advice]:
         lambda: _links(ports, mtu),
         lambda: (advice for link in _find(ports) for advice in examine_offloads(link["ifname"])),
         lambda: examine_netfilter() if any(map(_in_bridge, _find(ports))) else iter(()),
-        lambda: _snaplen(mtu),
+        lambda: _ids_configs(mtu),
     ]
     for part in parts:
         try:
@@ -96,7 +96,7 @@ def _links(ports: Sequence[str], mtu: int) -> Iterator[Advice]:
                 )
 
 
-def _snaplen(mtu: int) -> Iterator[Advice]:
+def _ids_configs(mtu: int) -> Iterator[Advice]:
     """From the command line, or the config file that it names. Files that one includes are left to the probes."""
     needed = mtu + _ETHERNET_BYTES + TAG_BYTES
     for process in ids_processes():
@@ -111,4 +111,9 @@ def _snaplen(mtu: int) -> Iterator[Advice]:
                 yield Advice(
                     problem=f"{process.name()} has a snaplen of {snaplen}, less than a full frame and its tag",
                     mend=f"raise {'snaplen' if is_snort else 'default-packet-size'} to {needed + TAG_BYTES}",
+                )
+            if re.search(r"^\s*midstream: *(true|yes)", text, re.MULTILINE) and "error-policy" not in text:
+                yield Advice(
+                    problem="Suricata picks connections up mid-stream, and may then drop those that it cannot parse",
+                    mend="set app-layer.error-policy: ignore",
                 )
