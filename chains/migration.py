@@ -4,9 +4,9 @@ Most attacks lie early in a connection and most bytes lie late, so this keeps th
 (the LEoNIDS paper). A wrong guess is harmless to inspection: both lanes are the same function.
 """
 
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from math import inf
 from typing import NamedTuple
@@ -28,8 +28,8 @@ CUT, GROWTH = 0.5, 1.25
 # A migration ends when its rules have met no packet for this long, or for less if its place is needed.
 IDLE_S, NEEDED_IDLE_S = 5.0, 1.5
 
-# An instance's load does not yet show the connections that it was given this lately.
-UNSEEN_S = 0.3
+# An IDS takes the first end that it hears for the client, and rules depend on that. So the client's packets move first.
+HEAD_START_S = 0.02
 
 # Connections whose size is being followed. The one that was sampled longest ago makes way.
 FOLLOWED = 4096
@@ -43,6 +43,7 @@ class Migration:
     header: int
     """Of its inbound packets, with no flags."""
     instance: str
+    ways: tuple[Direction, ...] = tuple(Direction)
 
     @cached_property
     def headers(self) -> Headers:
@@ -90,12 +91,24 @@ class Migrator:
         self.migrations: dict[int, Migration] = {}
         """By header, the oldest first."""
         self.takers: Mapping[str, float] = {}
-        """The bulk instances that may be given connections, each with its load for its weight."""
+        """The bulk instances that may be given connections, each with its weight."""
         self._active_s: dict[int, float] = {}
-        self._given_s: dict[str, float] = {}
+        self._young_s: dict[int, float] = {}
         self._sizes: OrderedDict[int, _Size] = OrderedDict()
         self._utilisations: list[float] = []
         self._adapted_s = -inf
+
+    def in_force(self, now_s: float) -> list[Migration]:
+        """The client is taken to be the end with the higher port."""
+        self._young_s = {header: began_s for header, began_s in self._young_s.items() if now_s - began_s < HEAD_START_S}
+        return [
+            replace(
+                each, ways=(Direction.INBOUND if SRC_PORT.of(header) > DST_PORT.of(header) else Direction.OUTBOUND,)
+            )
+            if header in self._young_s
+            else each
+            for header, each in self.migrations.items()
+        ]
 
     def resume(self, migrations: Iterable[Migration], now_s: float) -> None:
         for each in migrations:
@@ -120,6 +133,7 @@ class Migrator:
         if not size.chain or size.known_bytes < self.cutoff_bytes or not self.takers or not self._make_room(now_s):
             return False
         del self._sizes[header]
+        self._young_s[header] = now_s
         self.resume([Migration(size.chain, header, self._taker(now_s))], now_s)
         return True
 
@@ -168,11 +182,10 @@ class Migrator:
         return len(self.migrations) < self.budget
 
     def _taker(self, now_s: float) -> str:
-        name = min(
-            self.takers, key=lambda each: (max(self._given_s.get(each, -inf), now_s - UNSEEN_S), self.takers[each])
-        )
-        self._given_s[name] = now_s
-        return name
+        """By connections at work, and not by load: one TCP transfer fills an instance as much as ten do."""
+        working = (each for header, each in self.migrations.items() if now_s - self._active_s[header] < NEEDED_IDLE_S)
+        counts = Counter(each.instance for each in working)
+        return min(self.takers, key=lambda name: (counts[name] + 1) / self.takers[name])
 
     def _end(self, header: int) -> None:
         del self.migrations[header], self._active_s[header]

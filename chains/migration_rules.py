@@ -48,7 +48,7 @@ def migration_rules(moulds: Moulds, plan: Plan, migration: Migration) -> list[Ru
     return [
         rule(Purpose.MIGRATED, mould.priority, pattern, mould.actions, owner=migration.owner)
         for way, mould in own
-        if (pattern := hdr.intersection(dict(mould.match), patterns[way]))
+        if way in migration.ways and (pattern := hdr.intersection(dict(mould.match), patterns[way]))
     ]
 
 

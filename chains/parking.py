@@ -14,10 +14,10 @@ from chains.capacity import MEMORY_S
 from chains.model import Parking
 
 # However loose the target, no instance is planned to be fuller than this: a queue must not be far from being empty.
-FULLEST = 0.85
+FULLEST = 0.9
 
 # An instance is parked only if the others would stay this far below their limits.
-MARGIN = 0.85
+MARGIN = 0.9
 
 # Load is carried forward by its trend for this long, which is several times what a wake takes.
 LEAD_S = 0.5
@@ -58,8 +58,8 @@ class Roster:
         """What led to the last change."""
         self._delays_s: defaultdict[str, deque[tuple[float, float]]] = defaultdict(deque)
         self._usual_pps: dict[str, float] = {}
-        self._ceilings: dict[str, tuple[float, float]] = {}
-        """The load at which an instance was late, and when."""
+        self._late_spells: defaultdict[str, list[tuple[float, float]]] = defaultdict(list)
+        """The last two loads at which an instance was late, and when."""
         self._stepped_s = self._changed_s = self._parked_s = -inf
         self._spare_since_s, self._patience = inf, 1
 
@@ -75,15 +75,12 @@ class Roster:
         # What delays a parked instance's heartbeats too is the switch or the daemon, and no wake would mend it.
         noise_s = min((delays_s[name] for name in self.parked), default=0.0)
         late = [name for name in active if delays_s[name] > max(LATE_SHARE * terms.delay_target_s, 2 * noise_s)]
-        swamped = [
-            name
-            for name, each in active.items()
-            if each.losing or (each.overloaded and each.delay_s > terms.delay_target_s)
-        ]
+        swamped = [name for name, each in active.items() if each.losing]
         settled = now_s - self._changed_s >= SETTLE_S
-        if self.parked and now_s - self._changed_s >= SETTLE_S + LATE_S:
-            self._ceilings |= {name: (MARGIN * active[name].load_pps, now_s) for name in late}
-        limits_pps = {name: self._limit_pps(name, each, terms, now_s) for name, each in duties.items()}
+        judged = now_s - self._changed_s >= SETTLE_S + LATE_S
+        for name, each in active.items() if judged else ():
+            self._learn(name, each.load_pps, now_s, late=name in late)
+        limits_pps = {name: self._limit_pps(name, each, terms) for name, each in duties.items()}
         full = [name for name in active if ahead_pps[name] > limits_pps[name]]
         if self.parked and (swamped or len(active) < terms.min_active):
             self._wake(self.parked, f"{swamped[0]} is overloaded" if swamped else "too few are at work", now_s)
@@ -92,6 +89,8 @@ class Roster:
             seen = f"{name} is nearing {_kpps(limits_pps[name])}, the most at which it holds the delay target"
             excess = ahead_pps[name] / max(limits_pps[name], 1.0) - 1
             self._wake([each for each in duties if each in self.parked][: 1 + int(excess * len(active))], seen, now_s)
+        elif self.parked and judged and late:
+            self._wake([next(each for each in duties if each in self.parked)], f"{late[0]} answers late", now_s)
         elif late or not settled or any(each.overloaded for each in active.values()):
             self._spare_since_s = inf
         else:
@@ -109,18 +108,26 @@ class Roster:
                 self.seen = f"the others can carry {_kpps(load_pps)} within the delay target"
                 self._changed_s, self._parked_s, self._spare_since_s = now_s, now_s, inf
 
+    def _learn(self, name: str, load_pps: float, now_s: float, *, late: bool) -> None:
+        """One late spell may have any cause. It is forgotten when the instance carries more on time."""
+        spells = self._late_spells[name]
+        if not late:
+            spells[:] = [each for each in spells if each[0] >= load_pps and now_s - each[1] < MEMORY_S]
+        elif self.parked:
+            spells[:] = [*spells[-1:], (load_pps, now_s)]
+
     def _wake(self, names: Collection[str], seen: str, now_s: float) -> None:
         undone = self._parked_s == self._changed_s and now_s - self._parked_s < 2 * (SETTLE_S + LATE_S)
         self._patience = min(LONGEST_PATIENCE, 2 * self._patience) if undone else 1
         self.parked, self.woken, self.seen = self.parked.difference(names), set(names), seen
         self._changed_s, self._spare_since_s = now_s, inf
 
-    def _limit_pps(self, name: str, duty: Duty, terms: Parking, now_s: float) -> float:
+    def _limit_pps(self, name: str, duty: Duty, terms: Parking) -> float:
         """The load at which it just holds the target, as far as that is known."""
-        ceiling_pps, learned_s = self._ceilings.get(name, (inf, now_s))
+        spells = self._late_spells[name]
         capacity_pps = duty.capacity_pps or inf
         modelled_pps = min(FULLEST * capacity_pps, capacity_pps - 1 / terms.delay_target_s)
-        return min(modelled_pps, ceiling_pps if now_s - learned_s < MEMORY_S else inf)
+        return min(modelled_pps, MARGIN * max(spells)[0] if len(spells) > 1 else inf)
 
     def _forecast(self, duties: Mapping[str, Duty], now_s: float) -> dict[str, float]:
         """A step that a change of the roster made is no trend."""

@@ -44,9 +44,8 @@ class Lineup:
     def probed(self) -> list[Probed]:
         return [*self.members, *self.cables.values()]
 
-    @property
-    def migrations(self) -> list[Migration]:
-        return [each for pool in self.pools.values() for each in pool.staffing.migrator.migrations.values()]
+    def migrations(self, now_s: float) -> list[Migration]:
+        return [each for pool in self.pools.values() for each in pool.staffing.migrator.in_force(now_s)]
 
     def reassemblers(self, chain: Chain) -> list[str]:
         """The functions with an instance that has not shown that it hands fragments back as they came."""

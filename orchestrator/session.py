@@ -13,6 +13,7 @@ from functools import partial
 from chains.abilities import Ability, Fit, why_closed
 from chains.admission import State
 from chains.decisions import Decision
+from chains.migration import HEAD_START_S
 from chains.model import Chain, Port, Span, Topology
 from chains.plan import ChainPlan, Gate, Plan, Service
 from chains.planner import Cause
@@ -125,7 +126,7 @@ class Session:
             users = [each.name for each in topology.chains_through(name)]
             divisible = all(Ability.ADDRESS_MASKS not in self.fits[each].lacking for each in users)
             pool.take_charge(users, divisible=divisible)
-        self.lookout = Lookout(lineup, partial(self._loop.call_soon, self._migrate))
+        self.lookout = Lookout(lineup, self._begin_migration)
         self.strategy.configure(topology, self._governors)
         self.sensor.watch(lineup, own, candidates)
         self.changeovers.follow(lineup)
@@ -169,12 +170,16 @@ class Session:
             users = [name for name, each in self.topology.chains.items() if switch in self.topology.switches_of(each)]
             if rules and self.strategy.make_room(users, rules):
                 return self.replan(force=True)
-        self.tables.migrations = self.lineup.migrations
+        self.tables.migrations = self.lineup.migrations(self._loop.time())
         self.tables.install(urgent=self.routes.lost_a_link)
         return True
 
+    def _begin_migration(self) -> None:
+        for after_s in (0, HEAD_START_S):
+            self._loop.call_later(after_s, self._migrate)
+
     def _migrate(self) -> None:
-        if not self._ended and (migrations := self.lineup.migrations) != self.tables.migrations:
+        if not self._ended and (migrations := self.lineup.migrations(self._loop.time())) != self.tables.migrations:
             self.tables.migrations = migrations
             self.tables.install()
 

@@ -57,10 +57,7 @@ class Staffing:
                 roster.wake_all("no other instance can serve")
         if self.migrator.budget or self.migrator.migrations:
             bulk = [name for name in self._lane(Lane.BULK, usable) if name not in self.parked]
-            takers = {name: self._members[name] for name in bulk if not self.obstacle}
-            self.migrator.takers = {
-                name: each.observation.offered_pps / each.instance.weight for name, each in takers.items()
-            }
+            self.migrator.takers = {} if self.obstacle else {name: self._members[name].instance.weight for name in bulk}
             self.migrator.keep(self._chains, bulk, now_s)
 
     def step(self, serving: Collection[str], now_s: float) -> None:
@@ -88,7 +85,8 @@ class Staffing:
         for name in names:
             seen, weight = self._members[name].observation, self._members[name].instance.weight
             capacity_pps = known.get(name, unit_pps * weight) or None
-            losing = seen.lost_pps > COPING_LOSS * seen.offered_pps
+            lasting = any(each.flat_out_pps for each in seen.readings.values())
+            losing = lasting and seen.lost_pps > COPING_LOSS * seen.offered_pps
             duties[name] = Duty(
                 weight, seen.offered_pps, seen.delay_s, seen.overloaded, losing, capacity_pps, seen.capacity.proven_pps
             )

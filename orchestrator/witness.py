@@ -56,7 +56,8 @@ class Witness:
         self.delays = self.delays.added(summary.detection_delays_s)
         busy = 1.0 if summary.memory_share >= FULL_MEMORY else summary.busy
         if load_pps >= FLOOD_MIN_PPS and busy >= MIN_BUSY and not self.losing:
-            self._capacity_pps = load_pps / busy / summary.speed
+            new_pps = load_pps / busy / summary.speed
+            self._capacity_pps = (new_pps + (self._capacity_pps or new_pps)) / 2  # CPU time is counted in ticks.
 
     def told(self, now_s: float) -> Told:
         if self.summary is None or self.silent(now_s):

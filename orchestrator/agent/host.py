@@ -65,7 +65,7 @@ class Host:
         if now_s - self._scanned_s >= RESCAN_S * (15 if self._processes else 1):
             self._scanned_s, self._processes = now_s, list(ids_processes())[:MAX_PROCESSES]
         cores = psutil.cpu_times_percent(percpu=True)
-        drops = sum(each.dropin + each.dropout + each.errin for each in self._counters())
+        drops = sum(each.dropout + each.errin for each in self._counters()) + sum(map(_missed, self._ports))
         before, self._drops = drops if self._drops is None else self._drops, drops
         processes, busy, busiest_thread = self._read_processes(interval_s)
         if not processes:
@@ -100,6 +100,13 @@ class Host:
     def _counters(self) -> list[Any]:
         counters = psutil.net_io_counters(pernic=True, nowrap=False)
         return [counters[port] for port in self._ports if port in counters]
+
+
+def _missed(port: str) -> int:
+    """psutil's `dropin` adds frames of a type that the kernel has no use for, as every heartbeat is on an IDS host."""
+    with suppress(OSError, ValueError):
+        return int(Path("/sys/class/net", port, "statistics/rx_missed_errors").read_text())
+    return 0
 
 
 def _part(core: Any, percent: float) -> float:

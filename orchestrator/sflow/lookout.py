@@ -9,7 +9,7 @@ from orchestrator.sflow.datagram import Sample
 
 
 class Lookout:
-    def __init__(self, lineup: Lineup, on_migration: Callable[[], object]) -> None:
+    def __init__(self, lineup: Lineup, on_migration: Callable[[], None]) -> None:
         self._on_migration = on_migration
         self._entrances: dict[Port | None, tuple[Migrator, Direction]] = {}
         self._exits: dict[Port, tuple[Migrator, Direction, Mapping[int, str]]] = {}

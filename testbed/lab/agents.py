@@ -18,6 +18,9 @@ CONTROLLER = MANAGEMENT[1]
 
 AUTHORITY = "ca.pem"
 
+# Entering a namespace mounts a new /sys, without the cgroups in which an agent finds the IDS's quota.
+_WITH_CGROUPS = 'exec nsenter --mount=/proc/$PPID/ns/mnt --wd="$PWD" "$@"'
+
 _PATHS = ("alert_fast", "perf_monitor", "suricata_socket")
 
 
@@ -52,7 +55,7 @@ class Agents:
                 running.wait()
             host = self._lab.instances[name]
             (host.directory / "agent.yaml").write_text(yaml.safe_dump(self._settings(name) | changes))
-            self.processes[name] = host.start("agent", *RECHAIN, "agent", "agent.yaml")
+            self.processes[name] = host.start("agent", "sh", "-c", _WITH_CGROUPS, "-", *RECHAIN, "agent", "agent.yaml")
             earlier[name] = host.log("agent").count("is taking reports")
 
         def reporting(name: str) -> bool:

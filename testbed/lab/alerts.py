@@ -1,9 +1,10 @@
 """See each alert of the lab's IDS instances as it is written."""
 
+import os
 import re
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 
 from testbed.lab.members import ALERT_LOGS
 from testbed.lab.network import Lab
@@ -23,14 +24,17 @@ def watched_alerts(lab: Lab, rule: int) -> Iterator[dict[int, float]]:
         paths = (lab.instances[name].directory / ALERT_LOGS[lab.ids_kind] for name in lab.processes)
         logs = [stack.enter_context(path.open("rb", buffering=0)) for path in paths]
 
-        def poll(_: int) -> None:
+        def poll(number: int) -> None:
+            if number == 0:  # On a busy machine, waiting for a core would count as the IDS's delay.
+                with suppress(PermissionError):
+                    os.sched_setscheduler(0, os.SCHED_FIFO, os.sched_param(2))
             for log in logs:
                 for second, sid, *ports in _ALERT.findall(log.read()):
                     if int(sid) == rule:
                         delays_s.setdefault(max(map(int, ports)), (time.time() - float(second)) % 60)
 
-        poll(0)
+        poll(-1)
         delays_s.clear()
         with repeating(poll, POLL_S):
             yield delays_s
-        poll(0)
+        poll(-1)

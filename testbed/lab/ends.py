@@ -18,6 +18,7 @@ http {
     access_log off;
     client_body_temp_path .; proxy_temp_path .; fastcgi_temp_path .; uwsgi_temp_path .; scgi_temp_path .;
     log_format ports $remote_port;
+    client_max_body_size 0; lingering_time 300s; lingering_timeout 60s;
     keepalive_requests 1000000;
     server {
         listen 80 backlog=4096;
@@ -49,6 +50,11 @@ def start_server(host: Host) -> None:
         return (host.directory / "nginx.pid").exists()
 
     wait_for(listening, "nginx to start")
+
+
+def control_congestion(server: Host, algorithm: str) -> None:
+    """For its downloads, whatever this machine's default is."""
+    server.ip(*(f"route replace {LAB[version]} via {CLIENT[version]} congctl {algorithm}" for version in LAB))
 
 
 def last_requests(server: Host) -> set[int]:

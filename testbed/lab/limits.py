@@ -1,5 +1,9 @@
 """Scale members down, so that they fill up before the software switch does. The daemon is never told."""
 
+import ctypes
+import os
+import socket
+import stat
 from pathlib import Path
 
 from testbed import LabError
@@ -7,6 +11,12 @@ from testbed.lab.host import Host
 from testbed.lab.ledger import Ledger
 
 CPU_PERIOD_US = 20_000
+
+# With the 90 full frames that it has by default, the switch loses bursts before any queue can form in an IDS.
+_DEEP_BUFFER_BYTES = 2 << 20
+
+_PIDFD_GETFD, _RCVBUFFORCE = 438, 33
+_libc = ctypes.CDLL(None)
 
 # Every frame is charged as this many bytes, which turns tbf's limit on bits into one on packets.
 FRAME_BYTES = 2048
@@ -37,6 +47,21 @@ def limit_link(host: Host, interface: str, rate_pps: int | None, least_bytes: in
     # Where frames cost by size it would let the small ones through first, so there the queue drops from the tail.
     queue = f"parent 1:1 {'pfifo_head_drop' if least_bytes == FRAME_BYTES else 'pfifo'} limit {_QUEUE_FRAMES}"
     host.run("tc", "qdisc", "add", "dev", interface, *queue.split())
+
+
+def deepen_buffers(pid: int) -> None:
+    """Give each port of the userspace switch a receive buffer like a real switch's. It has no setting for that."""
+    process = os.pidfd_open(pid)
+    for entry in Path(f"/proc/{pid}/fd").iterdir():
+        if (copy := _libc.syscall(_PIDFD_GETFD, process, int(entry.name), 0)) < 0:
+            continue
+        if not stat.S_ISSOCK(os.fstat(copy).st_mode):
+            os.close(copy)
+            continue
+        with socket.socket(fileno=copy) as own:
+            if own.family == socket.AF_PACKET:
+                own.setsockopt(socket.SOL_SOCKET, _RCVBUFFORCE, _DEEP_BUFFER_BYTES)
+    os.close(process)
 
 
 def limit_cpu(ledger: Ledger, name: str, pid: int, cores: float | None, mounts: Path = Path("/proc/mounts")) -> None:

@@ -16,6 +16,8 @@ ALERT_LOGS = {"suricata": "fast.log", "snort": "alert_fast.txt"}
 # Beyond the MTU: Ethernet's header and two tags.
 SNAP_BYTES = 22
 
+BALLAST_RULES = 300
+
 IdsKind = Literal["snort", "suricata"]
 
 
@@ -47,15 +49,21 @@ def shipped_config(kind: IdsKind, *, pickup: bool = False) -> Path:
     return FILES / f"{stem}{'-pickup' * pickup}.{suffix}"
 
 
+def with_ballast(directory: Path) -> Path:
+    """The shipped rules, and more that match nothing. With so few, an IDS spends more on waking than on a packet."""
+    rule = 'alert ip any any -> any any (msg:"ballast"; pcre:"/ballast-{0}-[0-9]+/"; sid:{0}; rev:1;)\n'
+    ballast = "".join(rule.format(9_100_000 + number) for number in range(BALLAST_RULES))
+    (path := directory / "ballast.rules").write_text((FILES / "ids.rules").read_text() + ballast)
+    return path
+
+
 def snaplen_options(kind: IdsKind, mtu: int) -> tuple[Word, ...]:
     if kind == "suricata":
         return "--set", f"default-packet-size={mtu + SNAP_BYTES}"
     return "--snaplen", mtu + SNAP_BYTES
 
 
-def start_ids(
-    host: Host, kind: IdsKind, *options: Word, config: Path, rules: Path = FILES / "ids.rules"
-) -> "subprocess.Popen[bytes]":
+def start_ids(host: Host, kind: IdsKind, *options: Word, config: Path, rules: Path) -> "subprocess.Popen[bytes]":
     """Snort 2.9 takes the ids.rules that is beside its config."""
     host.run("sh", FILES / "ports.sh", "outside", "inside")
     if kind == "suricata":

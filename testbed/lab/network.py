@@ -39,7 +39,8 @@ class Capacities:
     def __str__(self) -> str:
         links = {"ddos": self.ddos_pps, "firewall": self.firewall_pps}
         shaped = " and ".join(f"{name} {rate_pps / 1000:g} kpps" for name, rate_pps in links.items() if rate_pps)
-        return f"Capacities are scaled down: {shaped} by link shaping, ids {self.ids_cores or 1:.0%} of a core."
+        shaped += " by link shaping, " * bool(shaped)
+        return f"Capacities are scaled down: {shaped}ids {self.ids_cores or 1:.0%} of a core."
 
 
 class Lab:
@@ -56,7 +57,7 @@ class Lab:
         self.ids_kind = members.installed_ids()
         self._alerts, self._counting = 0, threading.Lock()
         self._mtu: int = self.layout.config["chains"].get(CHAIN, {}).get("mtu", EDGE_MTU)
-        self._pickup, self._ports = pickup, count(9, 2)
+        self._pickup, self._rules, self._ports = pickup, members.FILES / "ids.rules", count(9, 2)
         # Each function's first instance has the host of that function's name.
         first = {host.name: host for host in (self.ddos, self.firewall, self.ids)}
         self.instances = {
@@ -139,7 +140,9 @@ class Lab:
             running.wait()
         config = members.shipped_config(self.ids_kind, pickup=self._pickup if pickup is None else pickup)
         options += members.snaplen_options(self.ids_kind, self._mtu) if self._mtu > EDGE_MTU else ()
-        self.processes[instance] = members.start_ids(self.instances[instance], self.ids_kind, *options, config=config)
+        self.processes[instance] = members.start_ids(
+            self.instances[instance], self.ids_kind, *options, config=config, rules=self._rules
+        )
 
     def add_instance(self, config: Json, function: str, name: str, switch: str = BRIDGE, **settings: object) -> Host:
         """Start one more member of the function's kind, and enter it in the config."""
@@ -149,11 +152,10 @@ class Lab:
         self._build_member(name, host, entry, own["kind"])
         return host
 
-    def pool(self, config: Json, instances: int) -> None:
+    def pool(self, config: Json, instances: int, *, ballast: bool = False) -> None:
         """Make the IDS a pool of so many, each of which picks connections up."""
-        if not self._pickup:
-            self._pickup = True
-            self.start_ids()
+        self._pickup, self._rules = True, members.with_ballast(self.ids.directory) if ballast else self._rules
+        self.start_ids()
         for number in range(2, instances + 1):
             self.add_instance(config, "ids", f"ids{number}")
 

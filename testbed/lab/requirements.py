@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from testbed import LabError
 
 _PROGRAMS = (
-    "ip", "tc", "ethtool", "sysctl", "unshare", "nginx", "nft", "iptables-restore", "ip6tables-restore",
+    "ip", "tc", "ethtool", "sysctl", "unshare", "nsenter", "nginx", "nft", "iptables-restore", "ip6tables-restore",
     "ovsdb-tool", "ovsdb-server", "ovs-vswitchd", "ovs-vsctl", "ovs-ofctl",
 )  # fmt: skip
 

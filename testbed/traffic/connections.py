@@ -1,4 +1,4 @@
-"""Open-loop TCP connections that each end in an attack: short ones, and long downloads.
+"""Open-loop TCP connections that each end in an attack: short ones, and long transfers.
 
 It runs as its own process and prints, for each connection, its port and how long it took (nan if it broke).
 """
@@ -16,7 +16,10 @@ from testbed.addresses import SERVER, USERS
 
 ATTACK_RULE = 9000006
 
-DEADLINE_S = 30.0
+# Linux's default. BBR keeps queues short by itself.
+CONGESTION = "cubic"
+
+DEADLINE_S = 120.0
 
 # A connection that is cut gets no answer, so a short one waits only this long for its last.
 PATIENCE_S = 2.0
@@ -31,12 +34,13 @@ class Connection(NamedTuple):
     """Its own, by which it is known."""
     due_s: float
     user: int
-    download_bytes: int = 0
-    """The attack follows the download."""
+    transfer_bytes: int = 0
+    """The attack follows the transfer."""
+    upload: bool = False
     split: bool = False
-    """The attack begins ahead of the download."""
+    """The attack begins ahead of a download."""
     length_s: float = 0.0
-    """With no download, how long after the attack it makes its last request."""
+    """With no transfer, how long after the attack it makes its last request."""
 
 
 async def _hold(plan: Connection, link: socket.socket) -> None:
@@ -49,15 +53,23 @@ async def _hold(plan: Connection, link: socket.socket) -> None:
                 raise ConnectionError
             least_bytes, tail = least_bytes - count, (tail + space[max(0, count - 64) : count])[-64:]
 
-    if not plan.download_bytes:
+    if not plan.transfer_bytes:
         await loop.sock_sendall(link, b"".join(_ATTACK))
         await asyncio.sleep(plan.length_s)
         await loop.sock_sendall(link, b"GET /last HTTP/1.1\r\nHost: lab\r\n\r\n")
         await asyncio.sleep(PATIENCE_S)
         return
-    request = b"GET /bulk HTTP/1.1\r\nHost: lab\r\nRange: bytes=1-%d\r\n\r\n" % plan.download_bytes
-    await loop.sock_sendall(link, request + _ATTACK[0] * plan.split)
-    await read(plan.download_bytes)
+    if plan.upload:
+        await loop.sock_sendall(
+            link, b"POST / HTTP/1.1\r\nHost: lab\r\nContent-Length: %d\r\n\r\n" % plan.transfer_bytes
+        )
+        for start in range(0, plan.transfer_bytes, len(space)):
+            await loop.sock_sendall(link, memoryview(space)[: plan.transfer_bytes - start])
+        await read(0, _ANSWER)
+    else:
+        request = b"GET /bulk HTTP/1.1\r\nHost: lab\r\nRange: bytes=1-%d\r\n\r\n" % plan.transfer_bytes
+        await loop.sock_sendall(link, request + _ATTACK[0] * plan.split)
+        await read(plan.transfer_bytes)
     await loop.sock_sendall(link, b"".join(_ATTACK[plan.split :]))
     await read(0, _ANSWER)
 
@@ -67,10 +79,11 @@ async def connect(plan: Connection) -> None:
     with socket.socket(socket.AF_INET if version == 4 else socket.AF_INET6) as link:
         link.setblocking(False)
         link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        link.setsockopt(socket.IPPROTO_TCP, socket.TCP_CONGESTION, CONGESTION.encode())
         link.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _RESET_ON_CLOSE)
         try:
             link.bind((USERS[version][plan.user], plan.port))
-            async with asyncio.timeout(DEADLINE_S):
+            async with asyncio.timeout(DEADLINE_S if plan.transfer_bytes else 5 * PATIENCE_S):
                 await asyncio.get_running_loop().sock_connect(link, (SERVER[version], 80))
                 await _hold(plan, link)
             took_s = time.monotonic() - plan.due_s

@@ -35,7 +35,7 @@ def header(port=40000, version=4, protocol=6, flags=0):
 
 def migrator(budget=2):
     made = Migrator()
-    made.budget, made.takers = budget, {"ids2": 0.0}
+    made.budget, made.takers = budget, {"ids2": 1}
     return made
 
 
@@ -51,7 +51,8 @@ def download(into, port=40000, now_s=0.0, step=100_000, first=2**32 - 150_000, c
 def test_a_connection_migrates_once_it_is_known_to_have_passed_the_cutoff():
     made = migrator()
     assert download(made) == 7
-    assert list(made.migrations.values()) == [Migration("web", header(), "ids2")]
+    assert [each.ways for each in made.in_force(0)] == [(Direction.INBOUND,)], "the client goes first"
+    assert made.in_force(migration.HEAD_START_S) == [Migration("web", header(), "ids2")]
 
 
 @pytest.mark.parametrize("odd", [{"step": 0}, {"chain": None}], ids=["retransmitted", "dropped by the function"])
@@ -76,7 +77,7 @@ def test_the_budget_holds_and_an_idle_migration_makes_way_or_ends():
 def test_connections_of_a_lost_bulk_instance_go_to_another_or_back():
     made = migrator()
     download(made)
-    made.takers = {"ids3": 0.0}
+    made.takers = {"ids3": 1}
     made.keep(["web"], ["ids3"], 1.0)
     assert made.migrations[header()].instance == "ids3"
     made.takers = {}

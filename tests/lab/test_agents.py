@@ -49,7 +49,7 @@ def test_each_source_shows_which_rules_fire_on_what_also_after_a_restart(lab):
         firewall = wait_for_report(lab, "fw1", lambda report: len(firing(report, protocol=6, dst_port=23)) == 2)
         assert {rule["id"].split()[0] for rule in firewall["rules"]} >= {"iptables-legacy", "ip6tables-nft"}
         ids = wait_for_report(lab, "ids1", lambda report: (report["verdict_drops_pps"] or 0) > 50)
-        assert (ids["overload_drops_pps"], ids["problems"], ids["advice"]) == (0, [], [])
+        assert (ids["overload_drops_pps"], ids["nic_drops_pps"], ids["problems"], ids["advice"]) == (0, 0, [], [])
         assert [each["pid"] for each in ids["processes"]] == [lab.processes["ids1"].pid]
         assert 0 < ids["memory_share"] < 1
         assert ids["cores"]
