@@ -123,7 +123,7 @@ class EntryReader:
         )
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=256)  # Enough for reorders. Each takes kilobytes, and every new class brings some.
 def _encode_match(match: Match) -> Any:
     def user(name: str, value: int | str) -> Any:
         return _FIELD_TYPES[name].to_user(int(value).to_bytes(_FIELD_TYPES[name].size))

@@ -86,10 +86,12 @@ def run(arena: Arena) -> Result:
             arena.record(took, name, mean(done_s))
     ratios = [
         Target(
-            f"{sizes}: mean delay, even sharing over the lane", delay.median(f"{sizes}: {EVEN}") / delay.median(own), 20
+            f"{sizes}: mean delay, even sharing over the lane",
+            delay.median(f"{sizes}: {EVEN}") / delay.median(laned),
+            20,
         )
         for sizes in SIZES_BYTES
-        if (own := f"{sizes}: {LANES}") in delay.runs
+        if (laned := f"{sizes}: {LANES}") in delay.runs
     ]
     complete = [
         Target(

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 from rich.console import Console
-from rich.table import Table
+from rich.table import Column, Table
 
 from testbed.plots import save
 from testbed.tune.search import Row
@@ -17,8 +17,8 @@ _COLOURS = {6: "#0072b2", 4: "#b0b0b0"}
 
 def show(tuning: Tuning, console: Console) -> None:
     for sweep, entries in tuning.tables.items():
-        table = Table(sweep, "IP", box=None)
-        for heading in ("loss-free, Mbit/s", "sustained", "buffer, packets", "when full, ms"):
+        table = Table(Column(sweep, no_wrap=True), "IP", box=None)
+        for heading in ("loss-free\nMbit/s", "sustained\nMbit/s", "buffer,\npackets", "when full,\nms"):
             table.add_column(heading, justify="right")
         for label, rows in entries.items():
             for row in rows:
@@ -64,5 +64,9 @@ def plot(tuning: Tuning, note: str, path: Path) -> None:
 
 
 def _cells(row: Row) -> list[str]:
-    rates = (f"{'at least ' * row.sender_bound}{each:,.0f}" for each in (row.loss_free_mbps, row.sustained_mbps))
+    bounds = (
+        (row.loss_free_mbps, not any(each.lost_share for each in row.trials)),
+        (row.sustained_mbps, row.sender_bound),
+    )
+    rates = (f"{'> ' * bound}{rate:,.0f}" for rate, bound in bounds)
     return [*rates, f"{row.buffer_packets:,}", f"{1000 * row.buffer_delay_s:,.0f}"]

@@ -41,7 +41,7 @@ class Row:
     buffer_delay_s: float
     """What a full buffer adds."""
     sender_bound: bool
-    """The sender could not overload it, so both rates are lower bounds."""
+    """The sender could not overload it, so the sustained rate is a lower bound."""
     trials: tuple[Trial, ...]
 
 
