@@ -6,11 +6,12 @@ from copy import deepcopy
 from itertools import count, product
 from math import isnan, log
 from random import Random
-from statistics import mean, quantiles
+from statistics import quantiles
 
+from testbed import LabError
 from testbed.addresses import USERS
 from testbed.bench.arena import RECHAIN, Arena
-from testbed.bench.result import Measure, Result, Target
+from testbed.bench.result import Measure, Result, Target, mean
 from testbed.lab.agents import Agents
 from testbed.lab.alerts import watched_alerts
 from testbed.lab.ends import control_congestion, last_requests
@@ -76,7 +77,7 @@ def run(arena: Arena) -> Result:
             arena.record(found, name, 100 * len(seen_ms) / len(short))
             ended = last_requests(lab.server)
             for length_s in LENGTHS_S:
-                own = [each.port not in ended for each in short if each.length_s == length_s]
+                own = [each.port in delays_s and each.port not in ended for each in short if each.length_s == length_s]
                 arena.record(cut, f"{name}, {length_s * 1000:g} ms", 100 * mean(own))
             for measure in (late, split):
                 own = [each.port in delays_s for each in transfers if each.split is (measure is split)]
@@ -107,7 +108,10 @@ def _carried_bps(arena: Arena, config: Json, ports: Iterator[int]) -> float:
     with arena.contender(RECHAIN, config=config):
         due_s, size = time.monotonic() + LEAD_S, SIZES_BYTES[HEAVY][0]
         plans = [Connection(next(ports), due_s, user, size) for user in range(INSTANCES)]
-        return sum(8 * size / each for each in Connecting(arena.lab.client, plans).outcomes().values())
+        carried_bps = sum(8 * size / each for each in Connecting(arena.lab.client, plans).outcomes().values())
+    if isnan(carried_bps):
+        raise LabError("a download through the idle pool broke")
+    return carried_bps
 
 
 def _draw(

@@ -5,12 +5,12 @@ import time
 from copy import deepcopy
 from itertools import pairwise
 from random import Random
-from statistics import mean, quantiles
+from statistics import quantiles
 
 import psutil
 
 from testbed.bench.arena import RECHAIN, Arena
-from testbed.bench.result import Measure, Result, Target
+from testbed.bench.result import Measure, Result, Target, mean
 from testbed.lab.agents import Agents
 from testbed.lab.limits import deepen_buffers
 from testbed.lab.network import Capacities, Lab
@@ -39,7 +39,7 @@ HOUR_S, QUICK_HOUR_S, STEPS = 5.0, 2.0, 8
 # The period of the CPU quota, for most of which an instance may stand still at any load.
 TARGET_S = 0.02
 
-# Parking waits for a quarter of an hour of the compressed day, or the least that the config allows.
+# Parking waits for a quarter of an hour of the compressed day.
 PATIENCE_HOURS = 0.25
 
 WATCH_S = 0.2
@@ -111,7 +111,7 @@ def _day(lab: Lab, seed: int, peak_pps: float, hour_s: float) -> tuple[float, ..
         sending = Sending(lab.client, bursts)
         with repeating(lambda _: readings.append((time.monotonic(), _at_work(lab))), WATCH_S):
             sending.wait()
-    time.sleep(1)  # For the queues to empty.
+        time.sleep(1)  # For the queues to empty.
     working_s = sum((end_s - begin_s) * count for (begin_s, count), (end_s, _) in pairwise(readings))
     hours = [[each for sent_s, each in delays if (sent_s - start_s) // hour_s == hour] for hour in range(24)]
     return (

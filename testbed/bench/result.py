@@ -1,8 +1,9 @@
 """A benchmark's result: every run's figure, shown as a table, as JSON and as a plot."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from math import isfinite
+from math import inf, isfinite
 from pathlib import Path
 from statistics import median
 
@@ -91,6 +92,10 @@ class Result:
             axes.margins(x=0.1)
             axes.spines[["top", "right"]].set_visible(False)
         save(figure, note, path)
+
+
+def mean(values: Sequence[float]) -> float:
+    return sum(values) / len(values) if values else inf
 
 
 def words(value: float) -> str:

@@ -75,7 +75,7 @@ async def _hold(plan: Connection, link: socket.socket) -> None:
 
 
 async def connect(plan: Connection) -> None:
-    version, took_s = (4, 6)[plan.port % 2], math.nan
+    version, took_s = (4, 6)[plan.user // 4 % 2], math.nan
     with socket.socket(socket.AF_INET if version == 4 else socket.AF_INET6) as link:
         link.setblocking(False)
         link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

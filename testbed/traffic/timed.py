@@ -10,12 +10,12 @@ from testbed.addresses import SERVER, USERS
 from testbed.lab.network import Lab
 from testbed.traffic.judged import repeating
 
-_PORT = 40001
+_PORT, _EVERY_S = 40001, 0.005
 _RCVBUFFORCE, _TIMESTAMPNS = 33, 35
 
 
 @contextmanager
-def timed(lab: Lab, every_s: float = 0.005) -> Iterator[list[tuple[float, float]]]:
+def timed(lab: Lab) -> Iterator[list[tuple[float, float]]]:
     """At the end, the list has each one that arrived: when it was sent, on the monotonic clock, and its delay."""
     delays: list[tuple[float, float]] = []
     with ExitStack() as stack:
@@ -32,7 +32,7 @@ def timed(lab: Lab, every_s: float = 0.005) -> Iterator[list[tuple[float, float]
         def send(number: int) -> None:
             senders[number % len(senders)].sendto(struct.pack("dd", time.monotonic(), time.time()), (SERVER[4], _PORT))
 
-        with repeating(send, every_s):
+        with repeating(send, _EVERY_S):
             yield delays
         with suppress(BlockingIOError):
             while True:

@@ -24,7 +24,6 @@ def run_tune(rules: Sequence[Path], out: Path, max_mtu: int, max_delay_s: float,
             raise LabError(f"{error.filename} exists; remove it, or name another directory with --out") from None
         except OSError as error:
             raise LabError(f"cannot write {error.filename}: {error.strerror}") from None
-        rig.run(STOCK)
         tuning = Tuning(rig, QUICK if quick else FULL)
         tuning.run(max_mtu, max_delay_s)
         note = f"{rig.kind} on {len(rig.cores)} of this machine's cores, not scaled down, with UDP over veth."

@@ -19,11 +19,11 @@ from testbed.lab.requirements import require_machine
 from testbed.traffic import MAX_RATE_PPS
 from testbed.traffic.sender import Burst, send
 from testbed.tune.settings import Settings
-from testbed.waiting import wait_for
 
 # The IDS is taken to be empty when nothing has come out of it for this long.
 QUIET_S = 0.1
 
+WARMING_TRIES = 50
 MAX_RULE_BYTES = 256 << 20
 
 _LINKS = {"outside": "source", "inside": "sink"}
@@ -74,19 +74,13 @@ class Rig:
 
     def warm(self, frames: Sequence[bytes]) -> None:
         """Every flow is then known, and every thread has started."""
-        last: list[Passage] = []
-
-        def passes() -> bool:
-            last[:] = [self.offer(frames, len(frames) / 0.1, 0.1)]
-            return last[0].arrived >= last[0].sent
-
-        try:
-            wait_for(passes, "the test traffic to pass", timeout_s=10)
-        except LabError:
-            raise LabError(
-                f"{self.kind} passes {last[0].arrived} of {last[0].sent} test packets at a trickle; "
-                "take out the rule that drops UDP to port 443, or its fragments"
-            ) from None
+        for _ in range(WARMING_TRIES):
+            if (seen := self.offer(frames, len(frames) / 0.1, 0.1)).arrived >= seen.sent:
+                return
+        raise LabError(
+            f"{self.kind} passes {seen.arrived} of {seen.sent} test packets at a trickle; "
+            "take out the rule that drops UDP to port 443, or its fragments"
+        )
 
     def offer(self, frames: Sequence[bytes], rate_pps: float, duration_s: float, *, frozen: bool = False) -> Passage:
         """`frozen` stops the IDS meanwhile, so that what arrives is what its buffer holds."""
@@ -104,7 +98,8 @@ class Rig:
                 if (now := self._arrived()) > arrived:
                     arrived, moved_s = now, time.monotonic()
         self._ids.check_running(self.kind, self._process)
-        os.truncate(self._ids.directory / members.ALERT_LOGS[self.kind], 0)
+        for log in self._ids.directory.glob(f"*{members.ALERT_LOGS[self.kind]}"):  # Snort has one for each thread.
+            os.truncate(log, 0)
         return Passage(sent, arrived - before, meanwhile - before, moved_s - ended_s)
 
     def _arrived(self) -> int:

@@ -45,7 +45,7 @@ def test_each_fault_of_the_switch_and_each_that_probes_show_is_named_with_its_re
     lab.switch.sample(None)
     lab.daemon.start(config)
     lab.daemon.wait_ready()
-    wait_for(lambda: all(each["tracking"] for each in lab.daemon.chain()["members"]), "the tracking probes")
+    lab.daemon.wait_tracking()
     lab.switch.vsctl("del-fail-mode", "s1", "--", "set", "interface", "ids-in", "mtu_request=1500")
     lab.switch.run("ethtool", "-K", "ddos-in", "gro", "on")
     lab.processes["ids1"].kill()
@@ -84,3 +84,7 @@ def test_each_fault_of_a_host_is_named_with_its_remedy_with_no_daemon(lab):
     lab.start_ids("ids1", *(("-c", shipped.name) if lab.ids_kind == "suricata" else ("-s", 1514)))
     lab.ids.run("sh", FILES / "bridge.sh", "outside", "inside")
     assert missing(on_host(lab.ids), ("beside the IDS", "nomaster"), ("snaplen of 1514", "1522")) == []
+    if lab.ids_kind == "suricata":
+        with (lab.ids.directory / shipped.name).open("a") as config:
+            config.write("stream:\n  midstream: true\n")
+        assert missing(on_host(lab.ids), ("cannot parse", "error-policy: ignore")) == []

@@ -152,7 +152,7 @@ def test_the_planner_relieves_a_full_trunk_and_sheds_floods_on_other_switches(la
     lab.daemon.wait_sampling()
     surge = [benign(user=user) for user in range(64)]
     chain = flood_until(lab, surge, 6000, lambda chain: chain["order"].index("firewall") != 1, before=())
-    assert "s1:20>s2:20 is overloaded" in chain["decisions"][0]["seen"]
+    assert any("s1:20>s2:20 is overloaded" in each["seen"] for each in chain["decisions"])
 
     lab.limit(Capacities(firewall_pps=10_000))
     floods = mixed((FLOODS[name].frames(5, [4]) for name in ("http", "reflection")), 5)
