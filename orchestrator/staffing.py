@@ -47,6 +47,9 @@ class Staffing:
 
     def follow(self, usable: Collection[str], now_s: float) -> None:
         """Where an instance that was at work has gone, the parked ones stand in at once."""
+        if not (self._function.parking or self._function.bulk or self.migrator.migrations):
+            self._usable = usable
+            return
         for name in (each for each in self._usable if each not in usable and each not in self.parked):
             for roster in self.rosters.values():
                 roster.wake_all(f"{name} has left the pool")

@@ -14,7 +14,7 @@ from testbed import LabError
 from testbed.lab.ledger import Ledger
 
 _CLONE_NEWNET = 0x40000000
-_libc = ctypes.CDLL(None, use_errno=True)
+libc = ctypes.CDLL(None, use_errno=True)
 
 Word = str | int | Path
 
@@ -89,5 +89,5 @@ def run(*words: Word, stdin: str | None = None) -> str:
 
 
 def enter_namespace(descriptor: int) -> None:
-    if _libc.setns(descriptor, _CLONE_NEWNET):
+    if libc.setns(descriptor, _CLONE_NEWNET):
         raise LabError(f"cannot enter a network namespace: {os.strerror(ctypes.get_errno())}")

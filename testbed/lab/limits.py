@@ -1,22 +1,21 @@
 """Scale members down, so that they fill up before the software switch does. The daemon is never told."""
 
-import ctypes
 import os
 import socket
 import stat
 from pathlib import Path
 
 from testbed import LabError
-from testbed.lab.host import Host
+from testbed.lab.host import Host, libc
 from testbed.lab.ledger import Ledger
+from testbed.traffic.sockets import SO_RCVBUFFORCE
 
 CPU_PERIOD_US = 20_000
 
 # With the 90 full frames that it has by default, the switch loses bursts before any queue can form in an IDS.
 _DEEP_BUFFER_BYTES = 2 << 20
 
-_PIDFD_GETFD, _RCVBUFFORCE = 438, 33
-_libc = ctypes.CDLL(None)
+_PIDFD_GETFD = 438
 
 # Every frame is charged as this many bytes, which turns tbf's limit on bits into one on packets.
 FRAME_BYTES = 2048
@@ -53,14 +52,14 @@ def deepen_buffers(pid: int) -> None:
     """Give each port of the userspace switch a receive buffer like a real switch's. It has no setting for that."""
     process = os.pidfd_open(pid)
     for entry in Path(f"/proc/{pid}/fd").iterdir():
-        if (copy := _libc.syscall(_PIDFD_GETFD, process, int(entry.name), 0)) < 0:
+        if (copy := libc.syscall(_PIDFD_GETFD, process, int(entry.name), 0)) < 0:
             continue
         if not stat.S_ISSOCK(os.fstat(copy).st_mode):
             os.close(copy)
             continue
         with socket.socket(fileno=copy) as own:
             if own.family == socket.AF_PACKET:
-                own.setsockopt(socket.SOL_SOCKET, _RCVBUFFORCE, _DEEP_BUFFER_BYTES)
+                own.setsockopt(socket.SOL_SOCKET, SO_RCVBUFFORCE, _DEEP_BUFFER_BYTES)
     os.close(process)
 
 

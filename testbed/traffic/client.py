@@ -7,17 +7,16 @@ import asyncio
 import math
 import pickle
 import socket
-import struct
 import sys
 import time
 
 from testbed.addresses import SERVER, USERS
+from testbed.traffic.sockets import RESET_ON_CLOSE
 
 # Under Linux's first SYN retry, at one second: a request whose SYN was lost counts as lost.
 DEADLINE_S = 0.9
 
 _REQUEST = b"GET / HTTP/1.1\r\nHost: lab\r\nConnection: close\r\n\r\n"
-_RESET_ON_CLOSE = struct.pack("ii", 1, 0)
 
 
 async def request(number: int, due_s: float) -> None:
@@ -35,7 +34,7 @@ async def request(number: int, due_s: float) -> None:
                     took_s = time.monotonic() - due_s
         except OSError:
             # Leave nothing behind that would go on retransmitting into the next measurement.
-            connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _RESET_ON_CLOSE)
+            connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, RESET_ON_CLOSE)
     print(f"{due_s:.4f} {took_s:.4f}", flush=True)
 
 

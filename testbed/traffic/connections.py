@@ -7,12 +7,12 @@ import asyncio
 import math
 import pickle
 import socket
-import struct
 import sys
 import time
 from typing import NamedTuple
 
 from testbed.addresses import SERVER, USERS
+from testbed.traffic.sockets import RESET_ON_CLOSE
 
 ATTACK_RULE = 9000006
 
@@ -26,7 +26,6 @@ PATIENCE_S = 2.0
 
 _ATTACK = b"GET / HTTP/1.1\r\nHost: lab\r\nX: /bin/", b"sh -i\r\n\r\n"
 _ANSWER = b"served through the chain\n"
-_RESET_ON_CLOSE = struct.pack("ii", 1, 0)
 
 
 class Connection(NamedTuple):
@@ -80,7 +79,7 @@ async def connect(plan: Connection) -> None:
         link.setblocking(False)
         link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         link.setsockopt(socket.IPPROTO_TCP, socket.TCP_CONGESTION, CONGESTION.encode())
-        link.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _RESET_ON_CLOSE)
+        link.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, RESET_ON_CLOSE)
         try:
             link.bind((USERS[version][plan.user], plan.port))
             async with asyncio.timeout(DEADLINE_S if plan.transfer_bytes else 5 * PATIENCE_S):

@@ -14,11 +14,11 @@ from testbed.traffic.floods import to_server
 from testbed.traffic.judged import numbered
 from testbed.traffic.load import LEAD_S, Sending
 from testbed.traffic.sender import Burst
+from testbed.traffic.sockets import SO_RCVBUFFORCE
 
 RATE_PPS = 2000
 OPEN_PORT, CLOSED_PORT = 443, 7
 
-_RCVBUFFORCE = 33
 _NUMBER = struct.Struct("!II")
 
 # Longer than any queue that is not overloaded.
@@ -36,7 +36,7 @@ def arrivals(
     count = round(duration_s * RATE_PPS)
     frames = [numbered(templates[number % len(templates)], number) for number in range(count)]
     with lab.server.entered(), socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as receiver:
-        receiver.setsockopt(socket.SOL_SOCKET, _RCVBUFFORCE, 64 << 20)
+        receiver.setsockopt(socket.SOL_SOCKET, SO_RCVBUFFORCE, 64 << 20)
         receiver.bind(("0.0.0.0", port))
         start_s = time.monotonic() + LEAD_S
         sending = Sending(lab.client, [Burst(frames, RATE_PPS, start_s, duration_s)])

@@ -8,6 +8,7 @@ from typing import SupportsBytes
 
 from testbed.addresses import CLIENT_MAC
 from testbed.lab.host import Host
+from testbed.traffic.sockets import SO_RCVBUFFORCE
 from testbed.waiting import wait_for
 
 # These frames are addressed to no host, so that none answers them.
@@ -15,7 +16,7 @@ NOBODY = "02:00:00:00:00:0f"
 ETHERNET = bytes.fromhex((NOBODY + CLIENT_MAC).replace(":", ""))
 
 _IGNORE_OUTGOING = 23
-_SOL_PACKET, _AUXDATA, _RCVBUFFORCE, _VLAN_VALID = 263, 8, 33, 0x10
+_SOL_PACKET, _AUXDATA, _VLAN_VALID = 263, 8, 0x10
 _serials = count()
 
 
@@ -23,7 +24,7 @@ class Tap:
     def __init__(self, host: Host, interface: str = "eth0") -> None:
         with host.entered():
             self._socket = socket.socket(socket.AF_PACKET, socket.SOCK_RAW, 0)
-        self._socket.setsockopt(socket.SOL_SOCKET, _RCVBUFFORCE, 512 << 20)
+        self._socket.setsockopt(socket.SOL_SOCKET, SO_RCVBUFFORCE, 512 << 20)
         self._socket.setsockopt(_SOL_PACKET, _AUXDATA, 1)
         self._socket.setsockopt(_SOL_PACKET, _IGNORE_OUTGOING, 1)
         self._socket.bind((interface, 3))

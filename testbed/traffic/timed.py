@@ -9,9 +9,10 @@ from contextlib import ExitStack, contextmanager, suppress
 from testbed.addresses import SERVER, USERS
 from testbed.lab.network import Lab
 from testbed.traffic.judged import repeating
+from testbed.traffic.sockets import SO_RCVBUFFORCE
 
 _PORT, _EVERY_S = 40001, 0.005
-_RCVBUFFORCE, _TIMESTAMPNS = 33, 35
+_TIMESTAMPNS = 35
 
 
 @contextmanager
@@ -21,7 +22,7 @@ def timed(lab: Lab) -> Iterator[list[tuple[float, float]]]:
     with ExitStack() as stack:
         with lab.server.entered():
             receiver = stack.enter_context(socket.socket(type=socket.SOCK_DGRAM))
-        receiver.setsockopt(socket.SOL_SOCKET, _RCVBUFFORCE, 256 << 20)
+        receiver.setsockopt(socket.SOL_SOCKET, SO_RCVBUFFORCE, 256 << 20)
         receiver.setsockopt(socket.SOL_SOCKET, _TIMESTAMPNS, 1)
         receiver.bind((SERVER[4], _PORT))
         with lab.client.entered():
