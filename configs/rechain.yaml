@@ -1,6 +1,6 @@
 # One switch, three functions and one chain. The lab runs this very file.
 openflow: {listen: "127.0.0.1:6653"}
-sflow: {listen: "127.0.0.1:6343"}      # optional: signatures, splitting and shedding need it
+sflow: {listen: "127.0.0.1:6343"}      # optional: splitting needs it, and signatures and shedding need it or agents
 api: {listen: "127.0.0.1:8080"}
 state_dir: /var/lib/rechain            # created if missing; the admin token is written to `token` in it
 
