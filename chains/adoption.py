@@ -9,7 +9,7 @@ from chains.model import Chain, Function, Order, Port, Topology
 from chains.orders import objection
 from chains.plan import ClassPlan
 from chains.pools import SHARES, Holders, address_bits
-from chains.rules import VLAN_PRESENT, Action, Masked, Priority, Purpose, Rule, Verb, owner_id
+from chains.rules import NARROWED_PURPOSES, VLAN_PRESENT, Action, Masked, Priority, Purpose, Rule, Verb, owner_id
 
 
 class Found(NamedTuple):
@@ -50,7 +50,7 @@ def gather(
     found: dict[int, list[Found]] = {}
     for name, rule in ours:
         plain = rule.purpose in (Purpose.ENTRY, Purpose.HOP, Purpose.PORT_HOP) and rule.priority <= Priority.HOP + 1
-        if plain or rule.purpose in (Purpose.CLASS, Purpose.SURVIVOR, Purpose.MIGRATED):
+        if plain or rule.purpose in NARROWED_PURPOSES:
             last, target = rule, named(name, rule.output)
             for _ in topology.switches:
                 if target and (far := topology.far_ends.get(target)):

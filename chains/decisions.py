@@ -10,7 +10,7 @@ from chains.gauge import FLOOD_MIN_PPS
 from chains.model import Order
 from chains.planner import Cause
 from chains.routing import droppers
-from chains.streams import Route, route_words
+from chains.streams import Route, rate_words, route_words
 from chains.weighing import Class
 
 DECISIONS_KEPT = 50
@@ -117,7 +117,7 @@ def class_change(each: Class, route: Route, limit_pps: float | None, *, lapsed: 
         return (Cause.LAPSE, f"{each.signature} is no longer a class") if route else None
     routed = route_words(each.route)
     if each.limit_pps and not limit_pps:
-        return Cause.SHED, f"{each.signature} goes {routed}, held to {each.limit_pps / 1000:.1f} kpps"
+        return Cause.SHED, f"{each.signature} goes {routed}, held to {rate_words(each.limit_pps)}"
     if each.route != route:
         return Cause.SPLIT if len(each.route) > 1 else Cause.SIGNATURE, f"{each.signature} goes {routed}"
     return (Cause.RELEASE, f"{each.signature} is no longer shed") if limit_pps and not each.limit_pps else None
@@ -137,4 +137,4 @@ def loads_pps(estimate: Estimate | None) -> dict[str, int]:
 
 
 def _drops(name: str, share: float, rate_pps: float) -> str:
-    return f"{name} drops {share:.0%} of {rate_pps / 1000:.1f} kpps by verdict"
+    return f"{name} drops {share:.0%} of {rate_words(rate_pps)} by verdict"

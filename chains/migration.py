@@ -11,7 +11,6 @@ from functools import cached_property
 from math import inf
 from typing import NamedTuple
 
-from chains.headers import PORT_PROTOCOLS
 from chains.model import Direction, Headers
 from chains.rules import owner_id
 from chains.signature import DST_PORT, KIND, PROTOCOL, SRC_PORT, TCP, TCP_FLAGS, Signature, turned
@@ -28,9 +27,6 @@ CUT, GROWTH = 0.5, 1.25
 # A migration ends when its rules have met no packet for this long, or for less if its place is needed.
 IDLE_S, NEEDED_IDLE_S = 5.0, 1.5
 
-# An IDS takes the first end that it hears for the client, and rules depend on that. So the client's packets move first.
-HEAD_START_S = 0.02
-
 # Connections whose size is being followed. The one that was sampled longest ago makes way.
 FOLLOWED = 4096
 
@@ -44,6 +40,7 @@ class Migration:
     """Of its inbound packets, with no flags."""
     instance: str
     ways: tuple[Direction, ...] = tuple(Direction)
+    """At first only the client's, which is taken to be the end with the higher port."""
 
     @cached_property
     def headers(self) -> Headers:
@@ -93,49 +90,40 @@ class Migrator:
         self.takers: Mapping[str, float] = {}
         """The bulk instances that may be given connections, each with its weight."""
         self._active_s: dict[int, float] = {}
-        self._young_s: dict[int, float] = {}
         self._sizes: OrderedDict[int, _Size] = OrderedDict()
         self._utilisations: list[float] = []
         self._adapted_s = -inf
-
-    def in_force(self, now_s: float) -> list[Migration]:
-        """The client is taken to be the end with the higher port."""
-        self._young_s = {header: began_s for header, began_s in self._young_s.items() if now_s - began_s < HEAD_START_S}
-        return [
-            replace(
-                each, ways=(Direction.INBOUND if SRC_PORT.of(header) > DST_PORT.of(header) else Direction.OUTBOUND,)
-            )
-            if header in self._young_s
-            else each
-            for header, each in self.migrations.items()
-        ]
 
     def resume(self, migrations: Iterable[Migration], now_s: float) -> None:
         for each in migrations:
             self.migrations[each.header], self._active_s[each.header] = each, now_s
 
-    def sight(self, seen: Sighting, now_s: float) -> bool:
-        """Tell whether its connection has migrated by it."""
+    def sight(self, seen: Sighting, now_s: float) -> Migration | None:
+        """The migration that it begins, if any. That needs `complete`."""
         protocol, flags = PROTOCOL.of(seen.header), KIND.of(seen.header)
-        ported = protocol in PORT_PROTOCOLS and seen.header & SRC_PORT.mask and seen.header & DST_PORT.mask
+        ported = seen.header & SRC_PORT.mask and seen.header & DST_PORT.mask
         header = (seen.header if seen.direction is Direction.INBOUND else turned(seen.header)) & ~KIND.mask
         if not ported or header in self.migrations:
-            return False
+            return None
         if flags & (TCP_FLAGS["syn"] | TCP_FLAGS["fin"] | TCP_FLAGS["rst"]):
             self._sizes.pop(header, None)
-            return False
+            return None
         size = self._follow(header, seen.sampled_bytes)
         size.chain = seen.chain or size.chain
         if protocol == TCP:
-            back = Direction.OUTBOUND if seen.direction is Direction.INBOUND else Direction.INBOUND
             size.reach(seen.direction, int.from_bytes(seen.numbers[:4]))
-            size.reach(back, int.from_bytes(seen.numbers[4:]))
+            size.reach(seen.direction.back, int.from_bytes(seen.numbers[4:]))
         if not size.chain or size.known_bytes < self.cutoff_bytes or not self.takers or not self._make_room(now_s):
-            return False
+            return None
         del self._sizes[header]
-        self._young_s[header] = now_s
-        self.resume([Migration(size.chain, header, self._taker(now_s))], now_s)
-        return True
+        way = Direction.INBOUND if SRC_PORT.of(header) > DST_PORT.of(header) else Direction.OUTBOUND
+        self.resume([begun := Migration(size.chain, header, self._taker(now_s), (way,))], now_s)
+        return begun
+
+    def complete(self, begun: Migration) -> None:
+        """Move the server's packets too."""
+        if self.migrations.get(begun.header) == begun:
+            self.migrations[begun.header] = replace(begun, ways=Migration.ways)
 
     def keep(self, chains: Iterable[str], instances: Iterable[str], now_s: float) -> None:
         """Those on any other instance go to another taker or, with none, back to the priority lane."""

@@ -16,7 +16,7 @@ from chains.migration import Migration
 from chains.model import Direction, Port, Topology
 from chains.plan import Gate, Plan, Service
 from chains.pools import SHARES
-from chains.rules import Priority, Purpose, Rule, rule
+from chains.rules import Masked, Priority, Purpose, Rule, rule
 from chains.signature import KIND, TCP_FLAGS, Signature
 from chains.steering import Course
 
@@ -28,7 +28,7 @@ def migration_moulds(topology: Topology, plan: Plan, switch: str) -> Moulds:
     moulds: dict[tuple[str, str], list[tuple[Direction, Rule]]] = {}
     for function in topology.used_functions:
         pool = plan.pools[function.name]
-        for name in function.bulk if pool.service is Service.SERVE else ():
+        for name in function.bulk_lane if pool.service is Service.SERVE else ():
             diverted = replace(plan, pools={**plan.pools, function.name: replace(pool, holders=(name,) * SHARES)})
             for course, each in _towards(function.name, courses_on(topology, diverted, switch)):
                 moulds.setdefault((course.chain.name, name), []).append((course.direction, each))
@@ -38,13 +38,19 @@ def migration_moulds(topology: Topology, plan: Plan, switch: str) -> Moulds:
 def migration_rules(moulds: Moulds, plan: Plan, migration: Migration) -> list[Rule]:
     """A connection that is in a class has none, since they would take it round the class's order and meter.
 
-    A class of SYNs holds no packet of a connection that is under way.
+    A class of SYNs holds no packet of a connection that is under way, and keeps any SYN that copies its headers.
     """
     connection, own = Signature.exactly(migration.header), moulds.get((migration.chain, migration.instance), ())
-    classes = (each.signature for each in plan.chains[migration.chain].classes) if own else ()
-    if not own or any(each.meets(connection) and not (each.fixed(KIND) or 0) & TCP_FLAGS["syn"] for each in classes):
+    classes = (
+        [each.signature for each in plan.chains[migration.chain].classes if each.signature.meets(connection)]
+        if own
+        else []
+    )
+    if not own or not all((each.fixed(KIND) or 0) & TCP_FLAGS["syn"] for each in classes):
         return []
     patterns = {way: hdr.pattern(hdr.facing(migration.headers, way), connection.version) for way in Direction}
+    if classes:
+        patterns[Direction.INBOUND] = {**patterns[Direction.INBOUND], "tcp_flags": Masked(0, TCP_FLAGS["syn"])}
     return [
         rule(Purpose.MIGRATED, mould.priority, pattern, mould.actions, owner=migration.owner)
         for way, mould in own

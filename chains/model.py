@@ -18,6 +18,10 @@ class Direction(StrEnum):
     INBOUND = "inbound"
     OUTBOUND = "outbound"
 
+    @property
+    def back(self) -> "Direction":
+        return Direction.OUTBOUND if self is Direction.INBOUND else Direction.INBOUND
+
     def along(self, order: Order) -> Order:
         """Return traffic meets the functions in reverse, as it would if they were cabled in a row."""
         return order if self is Direction.INBOUND else order[::-1]
@@ -150,7 +154,7 @@ class Function:
     max_migrations: int = 256
 
     @cached_property
-    def bulk(self) -> list[str]:
+    def bulk_lane(self) -> list[str]:
         return [each.name for each in self.instances if each.bulk]
 
 

@@ -12,6 +12,7 @@ from statistics import median
 
 from chains.capacity import MEMORY_S
 from chains.model import Parking
+from chains.streams import rate_words
 
 # However loose the target, no instance is planned to be fuller than this: a queue must not be far from being empty.
 FULLEST = 0.9
@@ -24,6 +25,9 @@ LEAD_S = 0.5
 
 # Heartbeats are late when their median over LATE_S is this share of the target.
 LATE_SHARE, LATE_S = 0.7, 0.3
+
+# An agent may slow its CPU until the delay is this share of the target, which is well short of late.
+SLOWED_SHARE = 0.5
 
 # Measurements reflect a change after this long.
 SETTLE_S = 0.25
@@ -86,7 +90,7 @@ class Roster:
             self._wake(self.parked, f"{swamped[0]} is overloaded" if swamped else "too few are at work", now_s)
         elif self.parked and settled and full:
             name = full[0]
-            seen = f"{name} is nearing {_kpps(limits_pps[name])}, the most at which it holds the delay target"
+            seen = f"{name} is nearing {rate_words(limits_pps[name])}, the most at which it holds the delay target"
             excess = ahead_pps[name] / max(limits_pps[name], 1.0) - 1
             self._wake([each for each in duties if each in self.parked][: 1 + int(excess * len(active))], seen, now_s)
         elif self.parked and judged and late:
@@ -105,7 +109,7 @@ class Roster:
             self._spare_since_s = min(self._spare_since_s, now_s) if spare and fits else inf
             if spare and now_s - self._spare_since_s >= terms.after_s * self._patience:
                 self.parked.add(spare)
-                self.seen = f"the others can carry {_kpps(load_pps)} within the delay target"
+                self.seen = f"the others can carry {rate_words(load_pps)} within the delay target"
                 self._changed_s, self._parked_s, self._spare_since_s = now_s, now_s, inf
 
     def _learn(self, name: str, load_pps: float, now_s: float, *, late: bool) -> None:
@@ -152,7 +156,3 @@ def _assured_pps(duty: Duty, delay_s: float, terms: Parking) -> float:
     if duty.capacity_pps:
         return inf
     return max(duty.proven_pps, duty.load_pps + 1 / max(delay_s, _LEAST_DELAY_S)) - 1 / terms.delay_target_s
-
-
-def _kpps(rate_pps: float) -> str:
-    return f"{max(0.0, rate_pps) / 1000:.1f} kpps"

@@ -99,6 +99,8 @@ class Purpose(IntEnum):
 
 
 DROP_PURPOSES = tuple(purpose for purpose in Purpose if purpose >= Purpose.TAGGED)
+NARROWED_PURPOSES = (Purpose.CLASS, Purpose.SURVIVOR, Purpose.MIGRATED)
+"""The rules of classes and migrations."""
 _UNDER_WAY = frozenset({Purpose.HOP, Purpose.TRANSIT, Purpose.PORT_HOP})
 _COOKIE_MARK = 0x7263
 

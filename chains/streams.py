@@ -69,3 +69,7 @@ def route_words(route: Route) -> str:
     return " and ".join(
         f"{'' if buckets == BUCKETS else f'{buckets}/{BUCKETS} '}by {', '.join(order)}" for order, buckets in route
     )
+
+
+def rate_words(rate_pps: float) -> str:
+    return f"{rate_pps / 1e6:.2f} Mpps" if rate_pps >= 1e6 else f"{max(0.0, rate_pps) / 1e3:.1f} kpps"

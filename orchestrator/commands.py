@@ -11,7 +11,6 @@ from chains.signature import headers_words
 from orchestrator.causes import why_fixed, why_not_moved_onto
 from orchestrator.controller import Controller
 from orchestrator.errors import NotConfirmed, NotFound, NotPermitted, Refused
-from orchestrator.pool import Pool
 from orchestrator.status import BlockStatus, ChainStatus, MemberStatus
 from orchestrator.tokens import Holder, Role
 
@@ -55,8 +54,12 @@ class Commands:
             ).pools,
             function.name,
         )
-        if pool.shares[name] or memory.drained >= pool.members.keys() - {name}:
-            _require_relief(pool, name, force=force)
+        if (pool.shares[name] or memory.drained >= pool.members.keys() - {name}) and set(pool.usable) <= {name}:
+            raise Refused(f"{name} is the last instance of {function.name} that could serve; nothing was changed")
+        for heir in () if force else pool.heirs(name):
+            if not (tracker := pool.members[heir].tracker).takes_live_traffic:
+                cause = why_not_moved_onto(tracker.tracking, function)
+                raise Refused(f"open connections would break on {heir}: {cause}. Use force to drain anyway")
         await self._set_drain(function, name, drained=True, force=False)
         for _ in range(round(DRAIN_TIMEOUT_S / DRAIN_POLL_S)):
             if (status := _still(controller.status.members, name)).safe_to_stop or not status.drained:
@@ -126,12 +129,3 @@ def _still(known: Mapping[str, T], name: str) -> T:
     if name not in known:
         raise NotFound(f"{name} has just been removed by a reload")
     return known[name]
-
-
-def _require_relief(pool: Pool, name: str, *, force: bool) -> None:
-    others = [pool.members[each] for each in pool.usable if each != name]
-    if not others:
-        raise Refused(f"{name} is the last instance of {pool.function.name} that could serve; nothing was changed")
-    if not force and not any(each.tracker.takes_live_traffic for each in others):
-        cause = why_not_moved_onto(others[0].tracker.tracking, pool.function)
-        raise Refused(f"open connections would break on {others[0].instance.name}: {cause}. Use force to drain anyway")

@@ -114,7 +114,7 @@ def halves(frame: bytes) -> list[bytes]:
 
 
 def segment_frame(
-    connection: Headers, serial: int, direction: Direction, flags: str, seq: int, ack: int, payload: bytes = b""
+    connection: Headers, serial: int, direction: Direction, flags: str, seq: int, ack: int, payload: bytes
 ) -> bytes:
     """A TCP segment of the connection that the serial picks, whose client is outside."""
     template, tcp_at = _segment(connection, direction, flags, seq, ack, payload)

@@ -13,7 +13,7 @@ from chains.class_adoption import adopt_classes
 from chains.labels import Labels, assign_labels
 from chains.migration import Migration
 from chains.migration_rules import adopt_migrations
-from chains.model import Chain, Direction, Function, Instance, Lane, Link, Port, Topology
+from chains.model import Chain, Direction, Function, Instance, Link, Port, Topology
 from chains.plan import Service
 from chains.pools import home
 from chains.rules import Purpose
@@ -44,8 +44,8 @@ class Lineup:
     def probed(self) -> list[Probed]:
         return [*self.members, *self.cables.values()]
 
-    def migrations(self, now_s: float) -> list[Migration]:
-        return [each for pool in self.pools.values() for each in pool.staffing.migrator.in_force(now_s)]
+    def migrations(self) -> list[Migration]:
+        return [each for pool in self.pools.values() for each in pool.staffing.migrator.migrations.values()]
 
     def reassemblers(self, chain: Chain) -> list[str]:
         """The functions with an instance that has not shown that it hands fragments back as they came."""
@@ -170,8 +170,5 @@ def _pool(function: Function, adopted: Sequence[Adopted], labelling: Labelling, 
     elif function.name not in memory.dealt:
         memory.forced.update(members)  # No connection is under way, so any instance can take its share.
     pool = Pool(function, members, ports, memory)
-    if holders and function.parking:
-        roster = pool.staffing.rosters[Lane.PRIORITY]
-        roster.parked = {each.name for each in function.instances if not (each.standby or each.bulk)} - set(holders)
-        roster.seen = "it had no traffic when the daemon started"
+    pool.staffing.resume(function, holders or ())
     return pool

@@ -13,20 +13,21 @@ class Migrated:
     def __init__(self) -> None:
         self._moulds: dict[str, tuple[Moulds, Mapping[PortId, int]]] = {}
         self._rules: dict[Migration, dict[str, list[Rule]]] = {}
-        self._signatures: object = None
+        self._signatures: Mapping[str, object] = {}
         self.in_force: tuple[Migration, ...] = ()
 
     def follow(self, topology: Topology, plan: Plan, numbers: Mapping[str, Mapping[PortId, int]]) -> None:
         """`numbers` has the ports of each switch."""
         moulds = {name: (migration_moulds(topology, plan, name), own) for name, own in numbers.items()}
         signatures = {name: [one.signature for one in each.classes] for name, each in plan.chains.items()}
-        if (moulds, signatures) != (self._moulds, self._signatures):
-            self._rules = {}
+        same = {name for name, own in signatures.items() if own == self._signatures.get(name)}
+        kept = self._rules if moulds == self._moulds else {}
+        self._rules = {each: rules for each, rules in kept.items() if each.chain in same}
         self._plan, self._moulds, self._signatures = plan, moulds, signatures
 
     def rules(self, migrations: Iterable[Migration], room: Mapping[str, float]) -> dict[str, list[Rule]]:
         """By switch. A migration has all of its rules or none."""
-        self._rules = {each: self._rules.get(each) or self._make(each) for each in migrations}
+        self._rules = {each: self._rules[each] if each in self._rules else self._make(each) for each in migrations}
         tables: dict[str, list[Rule]] = {name: [] for name in room}
         fitting = []
         for each, own in self._rules.items():

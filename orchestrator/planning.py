@@ -12,7 +12,7 @@ from chains import prediction
 from chains.capacity import Costs
 from chains.class_rules import MAX_CLASSES
 from chains.orders import FULL_SEARCH, orders_of
-from chains.streams import route_words, total_work
+from chains.streams import rate_words, route_words, total_work
 from orchestrator.config import read_file, refuse_if_any, values
 from orchestrator.config.salvage import schema_problems
 from orchestrator.config.schema import Name, Section
@@ -112,18 +112,14 @@ def plan_report(path: Path, *, as_json: bool) -> str:
             "utilisation": {function: round(each, 3) for function, each in utilisations.items()},
             "survives_pps": None if survives_pps == inf else round(survives_pps),
         }
-        limit = "the switch's limit" if survives_pps == inf else _rate(survives_pps)
+        limit = "the switch's limit" if survives_pps == inf else rate_words(survives_pps)
         lines.append(f"{name:{width}}  {served:12.0%}  {max(utilisations.values()):16.0%}  {limit}")
-    lines += ["", f"The plan for {_rate(mix.attack_pps)} of attack:"]
+    lines += ["", f"The plan for {rate_words(mix.attack_pps)} of attack:"]
     titles = [
         "users and floods with no signature",
         *(f"flood {at}" for at, each in enumerate(mix.floods, 1) if each.has_signature),
     ]
     for title, stream, offered in zip(titles, streams, prediction.splitting(mix), strict=True):
         route = route_words(stream.route)
-        lines.append(f"  {title}: {route}{f', held to {_rate(stream.rate_pps)}' if stream != offered else ''}")
+        lines.append(f"  {title}: {route}{f', held to {rate_words(stream.rate_pps)}' if stream != offered else ''}")
     return json.dumps({"attack_pps": round(mix.attack_pps), "steps": report}) if as_json else "\n".join(lines)
-
-
-def _rate(rate_pps: float) -> str:
-    return f"{rate_pps / 1e6:.2f} Mpps" if rate_pps >= 1e6 else f"{rate_pps / 1e3:.1f} kpps"

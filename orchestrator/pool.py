@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from chains.admission import State
 from chains.capacity import Capacity
-from chains.estimate import Observation, Told, observe, pooled
+from chains.estimate import Observation, observe
 from chains.gauge import Reading, Upstream, Window
 from chains.model import Direction, Function, Lane, OnFailure
 from chains.plan import PoolPlan, Service
@@ -15,6 +15,7 @@ from chains.pools import SHARES, allot
 from orchestrator.causes import why_not_moved_onto
 from orchestrator.member import Member, Reach
 from orchestrator.memory import Memory
+from orchestrator.pool_load import divided, together, told
 from orchestrator.ports import Ports
 from orchestrator.staffing import Staffing
 
@@ -39,12 +40,12 @@ class Pool:
         self.observation = Observation(dict.fromkeys(Direction, Reading()), capacity)
         self.plan: PoolPlan = former.plan if former else PoolPlan(Service.BLOCK)
         self.shares: Counter[str] = Counter()
-        self.staffing: Staffing = former.staffing if former else Staffing(memory)
+        self.staffing: Staffing = former.staffing if former else Staffing(ports, memory)
         self._opened = any(member.admission.trusted for member in members.values())
         self._standing: object = None
 
-    def take_charge(self, chains: Collection[str], *, divisible: bool) -> None:
-        """Its members may have been another config's. `divisible`: the switches can deal traffic among several."""
+    def take_charge(self, chains: Mapping[str, Collection[str]], *, divisible: bool) -> None:
+        """Its members may have been another config's. `divisible`: the chains' switches can deal among several."""
         self._standing, self._divisible = None, divisible
         for instance in self.function.instances:
             member = self.members[instance.name]
@@ -59,6 +60,16 @@ class Pool:
             for name, member in self.members.items()
             if member.admission.trusted and member.reach is Reach.OPEN and name not in drained
         ]
+
+    def heirs(self, name: str) -> list[str]:
+        """The instances that would get connections if this one went."""
+        usable = [each for each in self.usable if each != name]
+        after = Counter(allot(self.function, self.plan.holders, usable, self._picking_up(usable)))
+        migrated = any(each.instance == name for each in self.staffing.migrator.migrations.values())
+        return [each for each, count in after.items() if count > self.shares[each] or migrated]
+
+    def _picking_up(self, names: Collection[str]) -> list[str]:
+        return [each for each in names if self.members[each].tracker.takes_live_traffic or each in self._memory.forced]
 
     def cause(self, name: str) -> str | None:
         """Why an instance has no traffic, or is not yet proved."""
@@ -93,7 +104,7 @@ class Pool:
         parked = self.staffing.parked
         if not self._divisible:
             usable = sorted(usable, key=lambda each: (each in parked, *self._preference(each)))[:1]
-        pick_up = [each for each in usable if self.members[each].tracker.takes_live_traffic or each in memory.forced]
+        pick_up = self._picking_up(usable)
         dead = bool(wanted) and all(member.admission.dead or member.reach is Reach.GONE for member in wanted)
         trusted = frozenset(each for each, member in self.members.items() if member.admission.trusted)
         memory.forced.difference_update(self.members if self._opened and name not in memory.dealt else usable)
@@ -130,50 +141,23 @@ class Pool:
             self.observation = replace(self.observation, capacity=self.observation.capacity.times(new / old))
 
     def measure(self, window: Window, upstream: Mapping[Direction, Upstream]) -> None:
-        parts = {way: self._divided(upstream[way], way, window) for way in Direction}
+        parts = {way: divided(self.members, self._ports, upstream[way], way, window) for way in Direction}
         for name, member in self.members.items():
             member.measure(window, {way: parts[way][name] for way in Direction})
             self._memory.capacities[self.function.name, name] = member.observation.capacity
-        seen = [member.observation for member in self.members.values()]
-        readings = {way: pooled([each.readings[way] for each in seen]) for way in Direction}
-        whole = seen[0] if len(seen) == 1 else observe(readings, self.observation.capacity, window.end_s)
-        self.observation = Observation(whole.readings, whole.capacity, self._told(window.end_s))
+        if len(self.members) == 1:
+            whole = next(iter(self.members.values())).observation
+        else:
+            readings = {way: together(self.members, self.shares, way) for way in Direction}
+            whole = observe(readings, self.observation.capacity, window.end_s)
+        word = told(self.members, self.shares, self._memory.witnesses, window.end_s)
+        self.observation = Observation(whole.readings, whole.capacity, word)
         self._memory.capacities[self.function.name, None] = whole.capacity
         self.staffing.step(self.shares, window.end_s)
 
-    def _divided(self, upstream: Upstream, way: Direction, window: Window) -> dict[str, Upstream]:
-        """What was meant for the pool and not sent to any instance was lost on the links of those that are pressed."""
-        if len(self.members) == 1:
-            return dict.fromkeys(self.members, upstream)
-        sent_pps = {
-            name: self._ports.sent[member.instance.entrance(way)].rate_pps(window.start_s, window.end_s)
-            for name, member in self.members.items()
-        }
-        suspects = [
-            name for name, each in self.members.items() if each.observation.readings[way].overloaded
-        ] or sent_pps
-        total_pps, suspect_pps = sum(sent_pps.values()), max(1.0, sum(sent_pps[name] for name in suspects))
-        return {
-            name: Upstream(
-                *(
-                    max(0.0, own + (each - total_pps) * own / suspect_pps * (name in suspects)) if each else 0.0
-                    for each in upstream
-                )
-            )
-            for name, own in sent_pps.items()
-        }
-
-    def _told(self, now_s: float) -> Told:
-        witnesses = self._memory.witnesses
-        told = {name: witnesses[name].told(now_s) for name in self.shares if name in witnesses}
-        limits_pps = [
-            each.capacity_pps * SHARES / self.shares[name] for name, each in told.items() if each.capacity_pps
-        ]
-        return Told(min(limits_pps, default=None), sum(each.verdict_pps for each in told.values()))
-
     def report(self) -> bool:
         """Record each instance's change of state, and tell whether there was one."""
-        changed = False
+        changed = self.staffing.report()
         for name, member in self.members.items():
             state = member.admission.state
             now = state, member.admission.finding, self.plan.service if state is State.FAILED else None

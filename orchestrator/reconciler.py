@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from chains.counters import growth
 from chains.difference import difference
-from chains.rules import CONTROLLER, DROP_PURPOSES, Match, Priority, Purpose, Rule
+from chains.rules import CONTROLLER, DROP_PURPOSES, NARROWED_PURPOSES, Match, Priority, Purpose, Rule
 from orchestrator.errors import NotConfirmed
 from orchestrator.ground import Ground
 from orchestrator.history import History
@@ -147,7 +147,7 @@ class Reconciler:
                 new = growth(packets, self.installed.get(rule, 0))
                 if rule.purpose in DROP_PURPOSES and isinstance(port := rule.in_port, int):
                     self.drops[port, Purpose(rule.purpose)] += new
-                elif rule.purpose in (Purpose.CLASS, Purpose.SURVIVOR, Purpose.MIGRATED):
+                elif rule.purpose in NARROWED_PURPOSES:
                     counted[rule.purpose, rule.owner] += new
         self.on_counted(counted)
         if installed.keys() != self.installed.keys():

@@ -49,7 +49,7 @@ class Sensor:
         self._pressed_timer: asyncio.TimerHandle | None = None
         self._watched: list[Probed] = []
 
-    def watch(self, lineup: Lineup, attachments: Mapping[str, Attachment], candidates: Sequence[Member] = ()) -> None:
+    def watch(self, lineup: Lineup, attachments: Mapping[str, Attachment], candidates: Sequence[Member]) -> None:
         """`candidates` are probed and get no traffic. One may be on the same ports as a member that serves."""
         self._lineup, self._attachments = lineup, attachments
         self._probed, self._watched, self._heard_from = [*lineup.probed, *candidates], [], dict[Probed, None]()
@@ -126,6 +126,12 @@ class Sensor:
                 if other.prober.owns(frame):
                     other.strayed(f"{port}, a port of {exits[0][0].span.name}" if exits else str(port or located))
         return states != [each.admission.state for each, _ in exits]
+
+    def beat(self, member: Member, way: Direction) -> None:
+        """Ahead of the next tick."""
+        if member in self._probed and self._catching([member]):
+            member.prober.beat(way, self._loop.time())
+            self._ports.flush()
 
     def _catching(self, probed: Iterable[Probed]) -> list[Probed]:
         """Until the rules that catch probes are known to be there, a probe could leave the chain."""

@@ -13,7 +13,6 @@ from functools import partial
 from chains.abilities import Ability, Fit, why_closed
 from chains.admission import State
 from chains.decisions import Decision
-from chains.migration import HEAD_START_S
 from chains.model import Chain, Port, Span, Topology
 from chains.plan import ChainPlan, Gate, Plan, Service
 from chains.planner import Cause
@@ -26,6 +25,7 @@ from orchestrator.lineup import Lineup, adopt_lineup
 from orchestrator.measurer import Measurer
 from orchestrator.member import Member
 from orchestrator.memory import Memory
+from orchestrator.mover import Mover
 from orchestrator.pool import Pool
 from orchestrator.ports import Ports
 from orchestrator.routes import Routes
@@ -50,6 +50,9 @@ class Session:
         self.measurer = Measurer(self.ports, self.strategy)
         self.sensor = Sensor(self.ports, self.measurer, takes_vlans=any(each.takes_vlans for each in adopted.values()))
         self.changeovers = Changeovers(self.ports, self.tables, self._apply, adopted)
+        self._mover = Mover(
+            self._migrate, lambda: self._held(list(filter(self.ports.present, self.attachments))), self.sensor.beat
+        )
         self.plan, self.fits = Plan({}, {}), dict[str, Fit]()
         self.opening, self._ended, self._listening = True, False, False
         self._served: set[str] = set()
@@ -75,6 +78,7 @@ class Session:
         self._ended = True
         self.task.cancel()
         self.changeovers.end()
+        self._mover.end()
 
     def try_out(self, topology: Topology) -> Succession:
         """Start to probe what a new config asks of the members. `take` or `end_trial` ends that."""
@@ -123,10 +127,10 @@ class Session:
             each.reconciler.on_refusal = partial(self._tick, force=True)
         self.fits = {name: self._fit(chain) for name, chain in topology.chains.items()}
         for name, pool in lineup.pools.items():
-            users = [each.name for each in topology.chains_through(name)]
+            users = {each.name: topology.switches_of(each) for each in topology.chains_through(name)}
             divisible = all(Ability.ADDRESS_MASKS not in self.fits[each].lacking for each in users)
             pool.take_charge(users, divisible=divisible)
-        self.lookout = Lookout(lineup, self._begin_migration)
+        self.lookout = Lookout(lineup, self._mover.begin)
         self.strategy.configure(topology, self._governors)
         self.sensor.watch(lineup, own, candidates)
         self.changeovers.follow(lineup)
@@ -170,16 +174,12 @@ class Session:
             users = [name for name, each in self.topology.chains.items() if switch in self.topology.switches_of(each)]
             if rules and self.strategy.make_room(users, rules):
                 return self.replan(force=True)
-        self.tables.migrations = self.lineup.migrations(self._loop.time())
+        self.tables.migrations = self.lineup.migrations()
         self.tables.install(urgent=self.routes.lost_a_link)
         return True
 
-    def _begin_migration(self) -> None:
-        for after_s in (0, HEAD_START_S):
-            self._loop.call_later(after_s, self._migrate)
-
     def _migrate(self) -> None:
-        if not self._ended and (migrations := self.lineup.migrations(self._loop.time())) != self.tables.migrations:
+        if not self._ended and (migrations := self.lineup.migrations()) != self.tables.migrations:
             self.tables.migrations = migrations
             self.tables.install()
 
@@ -193,6 +193,9 @@ class Session:
         self.replan()
         if away := next((name for name in switches if not self.ports.present(name)), None):
             raise NotConfirmed(f"switch {away} is not connected")
+        await self._held(switches)
+
+    async def _held(self, switches: Collection[str]) -> None:
         await asyncio.gather(*(self.attachments[name].reconciler.confirmed() for name in switches))
 
     @property

@@ -135,7 +135,7 @@ def _function(function: Function, topology: Topology, session: Session | None) -
     pool = session.pools[function.name]
     if function.parking:
         status = replace(status, parking=f"off: {cause}" if (cause := pool.staffing.obstacle) else "on")
-    cutoff_bytes = pool.staffing.migrator.cutoff_bytes if function.bulk else None
+    cutoff_bytes = pool.staffing.migrator.cutoff_bytes if function.bulk_lane else None
     return replace(status, service=pool.plan.service, load=_load(pool.observation), cutoff_bytes=cutoff_bytes)
 
 

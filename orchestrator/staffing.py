@@ -10,9 +10,11 @@ from statistics import mean
 from chains.migration import Migrator
 from chains.model import Function, Lane
 from chains.parking import Duty, Roster
+from chains.pools import Holders
 from orchestrator.causes import why_not_moved_onto
 from orchestrator.member import Member
 from orchestrator.memory import Memory
+from orchestrator.ports import Ports
 from orchestrator.probed import COPING_LOSS
 
 # The bulk lane is there to queue, so its instances are held to no shorter delay than this.
@@ -20,14 +22,27 @@ BULK_DELAY_S = 0.1
 
 
 class Staffing:
-    def __init__(self, memory: Memory) -> None:
-        self._memory, self.migrator = memory, Migrator()
+    def __init__(self, ports: Ports, memory: Memory) -> None:
+        self._ports, self._memory, self.migrator = ports, memory, Migrator()
         self.rosters = {lane: Roster() for lane in Lane}
         self._usable: Collection[str] = ()
+        self._reported: set[str] = set()
 
-    def take_charge(self, function: Function, members: Mapping[str, Member], chains: Collection[str]) -> None:
+    def resume(self, function: Function, holders: Holders) -> None:
+        """From the shares that the switches hold."""
+        if holders and function.parking:
+            roster = self.rosters[Lane.PRIORITY]
+            roster.parked = {each.name for each in function.instances if not (each.standby or each.bulk)} - set(holders)
+            roster.seen = "it had no traffic when the daemon started"
+
+    def take_charge(
+        self, function: Function, members: Mapping[str, Member], chains: Mapping[str, Collection[str]]
+    ) -> None:
+        """`chains` has each one's switches."""
         self._function, self._members, self._chains = function, members, chains
-        self.migrator.budget = function.max_migrations if function.bulk else 0
+        self._switches = dict.fromkeys(name for own in chains.values() for name in own)
+        self.migrator.takers = {}
+        self.migrator.budget = function.max_migrations if function.bulk_lane else 0
         for lane, roster in self.rosters.items():
             if not function.parking or not roster.parked <= set(self._lane(lane, members)):
                 roster.wake_all("the config has changed")
@@ -39,6 +54,9 @@ class Staffing:
     @property
     def obstacle(self) -> str | None:
         """Why no connection is moved by choice."""
+        for name in self._switches:
+            if not self._ports.present(name):  # It would go on sending one direction to the old instance.
+                return f"switch {name} is not connected"
         for name in self._usable:
             tracking = self._members[name].tracker.tracking
             if not (tracking and tracking.picks_up and tracking.survives_gap):
@@ -47,7 +65,7 @@ class Staffing:
 
     def follow(self, usable: Collection[str], now_s: float) -> None:
         """Where an instance that was at work has gone, the parked ones stand in at once."""
-        if not (self._function.parking or self._function.bulk or self.migrator.migrations):
+        if not (self._function.parking or self._function.bulk_lane or self.migrator.migrations):
             self._usable = usable
             return
         for name in (each for each in self._usable if each not in usable and each not in self.parked):
@@ -55,7 +73,6 @@ class Staffing:
                 roster.wake_all(f"{name} has left the pool")
         self._usable = usable
         for lane, roster in self.rosters.items():
-            roster.parked.intersection_update(usable)
             if all(name in roster.parked or self._is_standby(name) for name in self._lane(lane, usable)):
                 roster.wake_all("no other instance can serve")
         if self.migrator.budget or self.migrator.migrations:
@@ -66,19 +83,33 @@ class Staffing:
     def step(self, serving: Collection[str], now_s: float) -> None:
         """After each measurement. `serving` are the instances that hold shares."""
         function = self._function
-        if not function.parking and not function.bulk:
+        if not function.parking and not function.bulk_lane:
             return
-        duties = self._duties([name for name in self._usable if name in serving or not self._is_standby(name)], now_s)
+        # One that has gone while parked stays parked, and is woken last. Only then does a standby stand in for it.
+        able = [name for name in self._usable if name in serving or not self._is_standby(name)]
+        gone = sorted(self.parked.difference(self._usable))
+        duties = self._duties([*able, *gone], now_s)
         front = [duties[name] for name in self._lane(Lane.PRIORITY, duties) if name in serving]
-        if function.bulk and (loads := [each.load_pps / each.capacity_pps for each in front if each.capacity_pps]):
+        if function.bulk_lane and (loads := [each.load_pps / each.capacity_pps for each in front if each.capacity_pps]):
             self.migrator.adapt(mean(min(1.0, each) for each in loads), now_s)
         if terms := function.parking:
             # While a standby stands in, the pool is short already.
             movable = () if self.obstacle or any(map(self._is_standby, duties)) else duties.keys()
             loose = replace(terms, delay_target_s=max(terms.delay_target_s, BULK_DELAY_S))
             for lane, roster in self.rosters.items():
-                own = {name: duties[name] for name in self._lane(lane, duties)}
+                own = {name: each for name, each in duties.items() if self._members[name].instance.lane is lane}
                 roster.step(loose if lane is Lane.BULK else terms, own, movable, now_s)
+
+    def report(self) -> bool:
+        """Record the bulk lane's parks and wakes, which move no shares. Tell whether there was one."""
+        roster, before = self.rosters[Lane.BULK], self._reported
+        if roster.parked == before:
+            return False
+        self._reported = set(roster.parked)
+        for name in sorted(roster.parked ^ before):
+            change = f"{name} ({self._function.name}) is {'woken' if name in before else 'parked'}"
+            self._memory.history.note("instance", change, roster.seen)
+        return True
 
     def _duties(self, names: Collection[str], now_s: float) -> dict[str, Duty]:
         """An instance whose capacity is unknown is taken to be like the others, for its weight."""

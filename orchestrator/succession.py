@@ -117,7 +117,10 @@ class Succession:
             return unchanged
         former, candidate = self._former(function, instance), self.candidates.get(instance.name)
         clean = self._labelling.legible(function) and (former or self._member_ports.isdisjoint(instance.ports))
-        if candidate and clean and not (former and candidate.admission.state is State.PROBING):
-            return candidate
-        trusted = former is not None and former.admission.trusted
-        return self._labelling.member(function, instance, self._ports, self._memory, trusted=trusted)
+        member = candidate
+        if not (member and clean) or (former and member.admission.state is State.PROBING):
+            trusted = former is not None and former.admission.trusted
+            member = self._labelling.member(function, instance, self._ports, self._memory, trusted=trusted)
+        if former and former.tracker.stale:
+            member.tracker.lost_traffic()
+        return member

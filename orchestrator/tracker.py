@@ -61,7 +61,7 @@ class Tracker:
         self._ended: set[str] = set()
         self._rounds_left = self._untried = self._wait_rounds = self._remembers_rounds = self._connection = 0
         self._known: int | None = None
-        self._stale = self._asks_known = False
+        self.stale = self._asks_known = False
         self.tracking: Tracking | None = None
         self._doubted: Tracking | None = None
         self.forget()
@@ -69,11 +69,11 @@ class Tracker:
     @property
     def takes_live_traffic(self) -> bool:
         """Whether connections that are under way would survive being moved onto it."""
-        return bool(self.tracking and self.tracking.picks_up and (self.tracking.survives_gap or not self._stale))
+        return bool(self.tracking and self.tracking.picks_up and (self.tracking.survives_gap or not self.stale))
 
     def lost_traffic(self) -> None:
         """It now remembers connections that go on without it."""
-        self._stale = True
+        self.stale = True
 
     def forget(self) -> None:
         """The member has failed, and may come back with another config."""
@@ -118,7 +118,7 @@ class Tracker:
             "midstream": self._later(next(self._serials)),
             "gap": self._with_gap(),
         }
-        self._asks_known = self._stale and self._known is not None and self._remembers_rounds <= 0
+        self._asks_known = self.stale and self._known is not None and self._remembers_rounds <= 0
         if self._asks_known and self._known is not None:
             planned["forgotten"] = self._later(self._known)
         if (must_drop := self._must_drop) and len(versions(must_drop.headers)) > 1:
@@ -142,7 +142,7 @@ class Tracker:
     def _judge(self) -> None:
         ended, across = self._ended, len(self._vlan_ids) > 1
         if self._asks_known:
-            self._stale, self._remembers_rounds = "forgotten" not in ended, FORGETTING_ROUNDS
+            self.stale, self._remembers_rounds = "forgotten" not in ended, FORGETTING_ROUNDS
         opening = {*_OPENING, *(f"{name}, across" for name in _OPENING)} if across else {"whole", "gap"}
         if opening & self._begun and not opening <= self._begun:
             self._wait_rounds = RETRY_ROUNDS
@@ -152,7 +152,7 @@ class Tracker:
             self._services.append(self._services.pop(0))
             return
         self._untried = len(self._services)
-        if "whole" in ended and (self._known is None or not self._stale):
+        if "whole" in ended and (self._known is None or not self.stale):
             self._known, self._remembers_rounds = self._connection, FORGETTING_ROUNDS
         by_vlan = across and any(
             (name in ended) != (f"{name}, across" in ended) for name in (*_OPENING, "pardon", "halves")

@@ -1,4 +1,4 @@
-"""Run the agent: summaries on the main thread, and the alert log on its own, so that no slow source delays a block."""
+"""Run the agent: alerts and surges are watched by threads of their own, which no slow source or daemon delays."""
 
 import logging
 import signal
@@ -51,33 +51,39 @@ class Agent:
         self._stopping = threading.Event()
 
     def run(self) -> None:
-        for each in (signal.SIGTERM, signal.SIGINT):
-            signal.signal(each, lambda *_: self._stopping.set())
-        with ThreadPoolExecutor(1) as threads:
-            watching = threads.submit(self._watch, alerts) if (alerts := self._summariser.alerts) else None
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, lambda *_: self._stopping.set())
+        alerts, throttle = self._summariser.alerts, self._throttle
+        with ThreadPoolExecutor(2) as threads:
+            helpers = [threads.submit(self._watch, alerts)] if alerts else []
+            helpers += [threads.submit(self._guard, throttle)] if throttle else []
             try:
-                if watching:
-                    watching.add_done_callback(lambda _: self._stopping.set())
+                for each in helpers:
+                    each.add_done_callback(lambda _: self._stopping.set())
                 self._summarise()
             finally:
                 self._stopping.set()
-                if self._throttle:
-                    self._throttle.hurry(time.monotonic())
-            if watching:
-                watching.result()
+                if throttle:
+                    throttle.hurry(time.monotonic())
+            for each in helpers:
+                each.result()
+
+    def _guard(self, throttle: Throttle) -> None:
+        received, then_s = self._summariser.host.packets()[0], time.monotonic()
+        while not self._stopping.wait(GLANCE_S):
+            now_received, now_s = self._summariser.host.packets()[0], time.monotonic()
+            throttle.glance((now_received - received) / (now_s - then_s), now_s)
+            received, then_s = now_received, now_s
 
     def _summarise(self) -> None:
         summariser, throttle, wait_s, supervisor = self._summariser, self._throttle, GLANCE_S, Supervisor()
         received, swallowed = summariser.host.packets()
-        glanced = received, time.monotonic()
         supervisor.tell("READY=1")
         while not self._stopping.is_set():
             supervisor.alive(self._trouble or "reporting")
             time.sleep(GLANCE_S)
             now_s, (now_received, now_swallowed) = time.monotonic(), summariser.host.packets()
-            if throttle:
-                throttle.glance((now_received - glanced[0]) / (now_s - glanced[1]), now_s)
-            age_s, glanced = now_s - summariser.reported_s, (now_received, now_s)
+            age_s = now_s - summariser.reported_s
             flooded = now_swallowed - swallowed >= FLOOD_MIN_PPS * max(age_s, QUICK_REPORT_S)
             if age_s >= (QUICK_REPORT_S if flooded else wait_s):
                 report = summariser.report(self._instructions.mtu, throttle, now_s)

@@ -1,5 +1,6 @@
 """A member host's power: the watts that RAPL counts, and a cap on its CPU frequency. In any doubt it runs flat out."""
 
+import threading
 from contextlib import suppress
 from math import inf
 from pathlib import Path
@@ -45,6 +46,8 @@ class Throttle:
         self.speed = 1.0
         """As a share of the highest frequency."""
         self._load_pps, self._hurried_s = inf, -inf
+        self.problem: str | None = None
+        self._lock = threading.RLock()
         self._steps_khz = {}
         for policy in sorted(sysfs.glob("devices/system/cpu/cpufreq/policy*")):
             with suppress(OSError, ValueError):  # That of a CPU which is offline cannot be read.
@@ -52,6 +55,8 @@ class Throttle:
         if not self._steps_khz:
             raise RechainError("cpufreq: this host has none; remove that key")
         self._set(1.0)
+        if self.problem:
+            raise RechainError(self.problem)
 
     @property
     def frequency_hz(self) -> float:
@@ -59,20 +64,22 @@ class Throttle:
 
     def settle(self, busy: float, load_pps: float, target_s: float | None, now_s: float) -> None:
         """At the least speed at which an M/M/1 queue holds the target. `busy` is at the present speed."""
-        if target_s is None:
-            self.hurry(now_s)
-        elif now_s - self._hurried_s >= CAUTION_S:
-            self._load_pps = load_pps
-            self._set(self.speed * max(busy / FULLEST, busy + busy / max(load_pps, FLOOD_MIN_PPS) / target_s))
+        with self._lock:
+            if target_s is None:
+                self.hurry(now_s)
+            elif now_s - self._hurried_s >= CAUTION_S:
+                self._load_pps = load_pps
+                self._set(self.speed * max(busy / FULLEST, busy + busy / max(load_pps, FLOOD_MIN_PPS) / target_s))
 
     def glance(self, load_pps: float, now_s: float) -> None:
         if load_pps > SURGE * self._load_pps + FLOOD_MIN_PPS:
             self.hurry(now_s)
 
     def hurry(self, now_s: float) -> None:
-        self._hurried_s, self._load_pps = now_s, inf
-        if self.speed < 1:
-            self._set(1.0)
+        with self._lock:
+            self._hurried_s, self._load_pps = now_s, inf
+            if self.speed < 1 or self.problem:
+                self._set(1.0)
 
     def _set(self, share: float) -> None:
         chosen = {
@@ -86,8 +93,7 @@ class Throttle:
             except OSError as error:
                 refusals.append(f"cpufreq: cannot write {error.filename}: {error.strerror}; see docs/agent.md")
         self.speed = min(frequency_khz / self._steps_khz[policy][-1] for policy, frequency_khz in chosen.items())
-        if refusals:
-            raise RechainError(refusals[0])
+        self.problem = next(iter(refusals), None)
 
 
 def _steps_khz(policy: Path) -> list[int]:

@@ -86,7 +86,7 @@ class Summariser:
         if now_s - self._examined_s >= EXAMINE_S:
             self._advice = list(examine_host(self._ports, mtu))
             self._examined_s = now_s + (time.monotonic() - now_s) / EXAMINE_SHARE
-        problems = [each.problem for each in self._sources if each.problem]
+        problems = [each.problem for each in (*self._sources, throttle) if each and each.problem]
         problems += self.alerts.problems if self.alerts else []
         summary = Summary(
             **dict(load),

@@ -4,6 +4,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
 
+from chains.parking import SLOWED_SHARE
 from orchestrator.api.exchange import Control, Listing, Paging, answer, look_up, read_body
 from orchestrator.api.openapi import InstanceName, gives, takes
 from orchestrator.report import MAX_REPORT_BYTES, Instructions, Report
@@ -51,9 +52,8 @@ def routes(control: Control) -> APIRouter:
         mtu = max(chain.mtu for chain in status.topology.chains_through(function.name))
         load, terms = status.members[name].load, function.parking
         held = terms and not load.overloaded and load.delay_s < terms.delay_target_s
+        target_s = SLOWED_SHARE * terms.delay_target_s if terms and held else None
         urgent = sorted(function.response.rules) if function.response else []
-        return answer(
-            Instructions(urgent_rules=urgent, mtu=mtu, delay_target_s=terms.delay_target_s if terms and held else None)
-        )
+        return answer(Instructions(urgent_rules=urgent, mtu=mtu, delay_target_s=target_s))
 
     return router

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from struct import Struct, error
 
+from chains.headers import PORT_PROTOCOLS
 from chains.signature import ICMP, TCP, TCP_KIND_MASK, pack
 
 # No switch samples more sparsely; a larger figure would only let one sample claim a flood.
@@ -22,7 +23,6 @@ _WORDS = Struct("!IIII").unpack_from
 _SHORTS = Struct("!HH").unpack_from
 _IPV4 = Struct("!B5xHxB2xII").unpack_from
 
-_WITH_PORTS = (TCP, 17, 132)
 _SKIPPED_EXTENSIONS, _FRAGMENT_EXTENSION = (0, 43, 60), 44
 
 Sample = tuple[int, int, int, int, int, int, bytes]
@@ -120,7 +120,7 @@ def frame_header(frame: bytes) -> tuple[int, int, bytes] | None:
             return None
         if fragment:
             return vlan_id, pack(version, src, dst, protocol, fragment=1), b""
-        if protocol in _WITH_PORTS:
+        if protocol in PORT_PROTOCOLS:
             kind = frame[at + 13] & TCP_KIND_MASK if protocol == TCP else 0
             return vlan_id, pack(version, src, dst, protocol, kind, *_SHORTS(frame, at)), frame[at + 4 : at + 12]
         return vlan_id, pack(version, src, dst, protocol, frame[at] if protocol == ICMP[version] else 0), b""

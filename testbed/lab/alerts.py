@@ -13,7 +13,7 @@ from testbed.traffic.judged import repeating
 # A delay is overstated by up to this.
 POLL_S = 0.0005
 
-_ALERT = re.compile(rb":(\d\d\.\d{6}) .*\[\d+:(\d+):\d+\].*:(\d+) -> \S+:(\d+)$", re.MULTILINE)
+_ALERT = re.compile(rb":(\d\d\.\d{6}) .*\[\d+:(\d+):\d+\].*:(\d+) -> \S+:(\d+)\n")
 
 
 @contextmanager
@@ -23,13 +23,15 @@ def watched_alerts(lab: Lab, rule: int) -> Iterator[dict[int, float]]:
     with ExitStack() as stack:
         paths = (lab.instances[name].directory / ALERT_LOGS[lab.ids_kind] for name in lab.processes)
         logs = [stack.enter_context(path.open("rb", buffering=0)) for path in paths]
+        unfinished = dict.fromkeys(logs, b"")
 
         def poll(number: int) -> None:
             if number == 0:  # On a busy machine, waiting for a core would count as the IDS's delay.
                 with suppress(PermissionError):
                     os.sched_setscheduler(0, os.SCHED_FIFO, os.sched_param(2))
             for log in logs:
-                for second, sid, *ports in _ALERT.findall(log.read()):
+                lines, end, unfinished[log] = (unfinished[log] + log.read()).rpartition(b"\n")
+                for second, sid, *ports in _ALERT.findall(lines + end):
                     if int(sid) == rule:
                         delays_s.setdefault(max(map(int, ports)), (time.time() - float(second)) % 60)
 

@@ -64,7 +64,9 @@ class Host:
 
     def check_running(self, label: str, process: "subprocess.Popen[bytes]") -> None:
         if process.poll() is not None:
-            raise LabError(f"{label} stopped with status {process.returncode}:\n{self.log(label)[-2000:]}")
+            log = self.log(label)  # Snort ends with tables, far below its errors.
+            errors = "\n".join(line for line in log.splitlines() if line.startswith(("ERROR", "FATAL")))
+            raise LabError(f"{label} stopped with status {process.returncode}:\n{(errors or log)[-2000:]}")
 
     def _log_path(self, label: str) -> Path:
         return self.directory / f"{label}.log"

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from testbed import LabError
+from testbed.addresses import SERVER
 from testbed.lab import members
 from testbed.lab.host import Host
 from testbed.lab.ledger import LABS, Ledger
@@ -25,6 +26,9 @@ QUIET_S = 0.1
 
 WARMING_TRIES = 50
 MAX_RULE_BYTES = 256 << 20
+
+# Public rule sets speak of what is not at home, and do not load while everything is.
+_HOME = f"[{SERVER[4]},{SERVER[6]}]"
 
 _LINKS = {"outside": "source", "inside": "sink"}
 
@@ -60,7 +64,8 @@ class Rig:
             self._process.kill()
             self._process.wait()
         self.settings, config = settings, self._ids.directory / members.shipped_config(self.kind).name
-        config.write_text(settings.config(self.kind))
+        home = f'"{_HOME}"' if self.kind == "suricata" else _HOME
+        config.write_text(re.sub(r"(HOME_NET[ :=']+)any", rf"\g<1>{home}", settings.config(self.kind)))
         self._ends.run("env", f"MTU={settings.mtu}", "sh", members.FILES / "ports.sh", *_LINKS.values())
         self._ids.environment = {"MTU": str(settings.mtu)}
         with _on(self.cores):

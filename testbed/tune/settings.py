@@ -1,4 +1,4 @@
-"""An IDS's capture settings, written into the shipped config. The very text that was tried is recommended."""
+"""An IDS's capture settings, written into the shipped config."""
 
 import re
 from dataclasses import dataclass

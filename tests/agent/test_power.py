@@ -1,5 +1,7 @@
 """cpufreq and RAPL, on a tree laid out as the kernel's documentation has it."""
 
+import shutil
+
 import pytest
 
 from orchestrator.agent.power import CAUTION_S, Throttle, Wattmeter
@@ -43,6 +45,13 @@ def test_the_frequency_is_the_least_that_holds_the_target_and_the_highest_in_any
 def test_a_tight_target_needs_more_speed_than_the_load_alone(tmp_path, caps):
     Throttle(tmp_path).settle(0.2, 1000, 0.0005, 0)
     assert caps()[1] > 1500
+
+
+def test_a_cpu_that_goes_offline_is_reported_and_the_others_are_still_set(tmp_path, caps):
+    throttle = Throttle(tmp_path)
+    shutil.rmtree(tmp_path / POLICIES / "policy0")
+    throttle.settle(0.01, 0, 0.005, 0)
+    assert (caps(), "cannot write" in throttle.problem) == ([1200], True)
 
 
 def test_a_host_with_no_cpufreq_says_so_and_reports_no_watts(tmp_path):

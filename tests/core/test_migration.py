@@ -21,10 +21,10 @@ from chains.plan import ChainPlan, ClassPlan, Plan, PoolPlan
 from chains.pools import allot, home
 from chains.signature import KIND, Signature, pack, turned
 from chains.streams import whole
-from chains.trace import ip_packet, trace
+from chains.trace import Packet, ip_packet, trace
 from tests.networks import INSIDE, OUTSIDE, chain, function, topology, wiring_of
 
-ACK = 0x10
+SYN, ACK = 0x02, 0x10
 ENDS = {4: ("198.18.1.1", "198.18.0.2"), 6: ("2001:db8:1::1", "2001:db8::2")}
 ORDERS = permitted_orders(chain())
 
@@ -51,8 +51,10 @@ def download(into, port=40000, now_s=0.0, step=100_000, first=2**32 - 150_000, c
 def test_a_connection_migrates_once_it_is_known_to_have_passed_the_cutoff():
     made = migrator()
     assert download(made) == 7
-    assert [each.ways for each in made.in_force(0)] == [(Direction.INBOUND,)], "the client goes first"
-    assert made.in_force(migration.HEAD_START_S) == [Migration("web", header(), "ids2")]
+    (begun,) = made.migrations.values()
+    assert begun.ways == (Direction.INBOUND,), "the client goes first"
+    made.complete(begun)
+    assert list(made.migrations.values()) == [Migration("web", header(), "ids2")]
 
 
 @pytest.mark.parametrize("odd", [{"step": 0}, {"chain": None}], ids=["retransmitted", "dropped by the function"])
@@ -156,3 +158,15 @@ def test_a_migration_takes_no_connection_from_another_chain_or_from_a_class():
     assert table(network(), order, moved, (flood,))[1] == []
     syns = ClassPlan(flood.signature.narrowed(2 << KIND.shift, KIND.mask), whole(order))
     assert table(network(), order, moved, (syns,))[1]
+
+
+def test_syns_that_copy_a_migrated_connection_stay_in_their_class():
+    net, moved, order = network(), Migration("web", header(), "ids3"), ("ddos", "ids", "firewall")
+    syns = Signature.of(Headers(6), 4).narrowed(SYN << KIND.shift, KIND.mask)
+    steering, own = table(net, ORDERS[0], moved, (ClassPlan(syns, whole(order)),))
+    for flags, migrates in ((SYN, False), (ACK, True)):
+        hops = trace(
+            net, lambda _: steering + own, OUTSIDE, Packet({**ip_packet(moved.headers, 4).fields, "tcp_flags": flags})
+        )
+        assert any(hop.rule in own for hop in hops) is migrates
+    assert set(adopt_migrations(net, gather(net, {"s1": own}, {port: port for port in net.ports}))) == {moved}

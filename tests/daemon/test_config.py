@@ -302,5 +302,5 @@ def test_lanes_and_parking_that_cannot_work_are_refused(load, problems, old, new
     pool = '"s1:6"}\n      ids2: {outside: "s1:9", inside: "s1:10", lane: bulk}\n    parking: {delay_target_s: 5e-3}'
     sound = CONTRACT.replace('"s1:6"}', pool)
     ids = load(sound).topology.functions["ids"]
-    assert (ids.bulk, ids.parking.delay_target_s) == (["ids2"], 0.005)
+    assert (ids.bulk_lane, ids.parking.delay_target_s) == (["ids2"], 0.005)
     assert cause in problems(sound.replace(old, new))[0]

@@ -15,7 +15,7 @@ from testbed.waiting import wait_for
 from tests.lab.floods import flood_until
 from tests.lab.taps import connections, numbered_traffic
 from tests.lab.test_hardware import limit_table
-from tests.lab.test_pools import start
+from tests.lab.test_pools import STRICT, start
 
 
 def connect(lab, version):
@@ -95,6 +95,48 @@ def test_a_migrated_flow_is_still_inspected_and_its_rules_go_when_it_idles_or_th
         wait_for(lambda: lab.daemon.metric("rechain_sflow_samples_total") > 4000, "all three to pass the cutoff")
     assert lab.daemon.pin(["ids", "firewall", "ddos"])["ready"]
     wait_for(lambda: "tp_src=4" not in lab.switch.ofctl("dump-flows"), "the rules to go")
+
+
+def test_connections_migrate_across_switches_but_not_while_one_of_them_is_away(ring):
+    lab, config = ring, ring.config()
+    lab.add_instance(config, "ids", "ids2", "s2", lane="bulk")
+    lab.switch.sample(8)
+    start(lab, config)
+    with connect(lab, 6) as first, connect(lab, 4) as second:
+        wait_for(lambda: download(first) or carriers(lab, first) == [["ids2"]] * 2, "the migration", every_s=0)
+        lab.switch.call("tcp:127.0.0.1:9", "s3")
+        wait_for(
+            lambda: "switch s3 is not connected" in (lab.daemon.instance("ids2")["cause"] or ""), "s3 to be missed"
+        )
+        for _ in range(20):
+            download(second)
+        assert carriers(lab, second) == [["ids1"]] * 2
+
+
+def test_a_bulk_instance_is_no_excuse_for_draining_onto_one_that_would_break_connections(lab):
+    config = lab.config()
+    lab.add_instance(config, "firewall", "fw2")
+    lab.add_instance(config, "firewall", "fw3", lane="bulk")
+    lab.firewall.run("iptables", "-I", "FORWARD", *STRICT.split())
+    start(lab, config)
+    assert "would break on fw1" in lab.daemon.request("PUT", "/api/v1/instances/fw2/drain").text
+
+
+def test_no_standby_stands_in_for_a_parked_instance_and_the_bulk_lanes_parking_is_recorded(lab):
+    config = lab.config()
+    for name, settings in {
+        "fw2": {},
+        "spare": {"standby": True},
+        "b1": {"lane": "bulk"},
+        "b2": {"lane": "bulk"},
+    }.items():
+        lab.add_instance(config, "firewall", name, **settings)
+    config["functions"]["firewall"]["parking"] = {"delay_target_s": 1, "after_s": 0.5}
+    start(lab, config)
+    wait_for(lambda: lab.daemon.instance("fw2")["parked"], "fw2 to be parked")
+    assert lab.daemon.call("PUT", "/api/v1/instances/fw2/drain")["safe_to_stop"]
+    assert lab.daemon.instance("fw1")["share"] == 1
+    wait_for(lambda: "b2 (firewall) is parked: the others can" in lab.daemon.command("why").stdout, "the record")
 
 
 @pytest.mark.alone

@@ -15,6 +15,8 @@ from testbed.traffic.taps import Tap, flush
 from testbed.waiting import wait_for
 from tests.lab.taps import connections, fragments, numbered_traffic
 
+STRICT = "-p tcp ! --syn -m conntrack --ctstate NEW,INVALID -j DROP"
+
 
 def start(lab, config):
     lab.daemon.start(config)
@@ -103,8 +105,7 @@ def test_each_instance_is_drained_restarted_and_resumed_with_nothing_lost(pickup
 def test_live_traffic_is_not_moved_by_choice_onto_an_instance_that_would_break_it(lab):
     config = lab.config()
     lab.add_instance(config, "firewall", "fw2")
-    strict = "-p tcp ! --syn -m conntrack --ctstate NEW,INVALID -j DROP"
-    lab.firewall.run("iptables", "-I", "FORWARD", *strict.split())
+    lab.firewall.run("iptables", "-I", "FORWARD", *STRICT.split())
     start(lab, config)
     learned = {each["name"]: each["tracking"]["picks_up"] for each in lab.daemon.chain()["members"]}
     assert learned == {"ddos1": True, "fw1": False, "fw2": True, "ids1": lab.ids_kind == "snort"}

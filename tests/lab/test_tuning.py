@@ -56,7 +56,7 @@ def test_jumbo_frames_extension_headers_and_fragments_cross_in_every_order_and_a
 
 
 @pytest.mark.alone
-def test_tuning_tells_buffer_from_capacity_and_writes_the_config_that_it_tried(tmp_path, monkeypatch, capsys):
+def test_tuning_tells_buffer_from_capacity_and_writes_a_config(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(tune, "QUICK", sweeps.Effort(0.02, 0.1, 1))
     for name, few in (("PACKET_BYTES", (2100,)), ("MTUS", ()), ("BUFFERS_MB", (8, 64)), ("VERSIONS", (6,))):
         monkeypatch.setattr(sweeps, name, few)
