@@ -12,6 +12,9 @@ from testbed.traffic.sockets import SO_RCVBUFFORCE
 
 CPU_PERIOD_US = 20_000
 
+# The kernel takes no shorter quota, so a smaller share of a core gets a longer period.
+_LEAST_QUOTA_US = 1000
+
 # With the 90 full frames that it has by default, the switch loses bursts before any queue can form in an IDS.
 _DEEP_BUFFER_BYTES = 2 << 20
 
@@ -67,7 +70,8 @@ def limit_cpu(ledger: Ledger, name: str, pid: int, cores: float | None, mounts: 
     """Hold a process to a share of one core, under cgroup v1 or v2."""
     root, unified = _cpu_hierarchy(mounts)
     group = root / name
-    quota_us = None if cores is None else round(cores * CPU_PERIOD_US)
+    quota_us = cores and max(_LEAST_QUOTA_US, round(cores * CPU_PERIOD_US))
+    period_us = round(_LEAST_QUOTA_US / cores) if cores and quota_us == _LEAST_QUOTA_US else CPU_PERIOD_US
     try:
         if not group.exists():
             if unified and "cpu" not in (root / "cgroup.subtree_control").read_text().split():
@@ -75,9 +79,9 @@ def limit_cpu(ledger: Ledger, name: str, pid: int, cores: float | None, mounts: 
             ledger.record("cgroup", str(group))
             group.mkdir()
         if unified:
-            (group / "cpu.max").write_text(f"{quota_us or 'max'} {CPU_PERIOD_US}")
+            (group / "cpu.max").write_text(f"{quota_us or 'max'} {period_us}")
         else:
-            (group / "cpu.cfs_period_us").write_text(str(CPU_PERIOD_US))
+            (group / "cpu.cfs_period_us").write_text(str(period_us))
             (group / "cpu.cfs_quota_us").write_text(str(quota_us or -1))
         (group / "cgroup.procs").write_text(str(pid))
     except OSError as error:
