@@ -25,6 +25,10 @@ LONG_QUEUE_S = 0.02
 FEW_BEATS = 3
 MANY_BEATS = 12
 
+# A queue that fills at once loses most heartbeats and holds up the rest, so none may come back to show it. It is taken
+# to be full when they have been awaited this long, and the load has grown by this factor since the last one.
+SWAMPED_S, SWAMPED_LOAD = 0.045, 2.0
+
 # A link is suspected when this share of what the switch had for it was not sent.
 MIN_GAP_SHARE = 0.04
 
@@ -114,8 +118,13 @@ class Gauge:
         self._beats: deque[Beat] = deque(maxlen=_BEATS_KEPT)
         self._idle_delay_s = inf
         self._link_evidence_pps = 0.0
+        self._awaited_s = inf
+
+    def beat_sent(self, now_s: float) -> None:
+        self._awaited_s = min(self._awaited_s, now_s)
 
     def beat_returned(self, beat: Beat) -> None:
+        self._awaited_s = inf
         if not self._beats or beat.number > self._beats[-1].number:
             self._beats.append(beat)
             self._idle_delay_s = min(self._idle_delay_s, beat.delay_s)
@@ -157,6 +166,8 @@ class Gauge:
         least = _share_missing(max(at_most_out, came_out * (1 + COUNTER_SLACK)), went_in * surely_in)
         handled = max(came_out, went_in * likely_in)
         span_s = max(last.back_s - first.back_s, (end_s - start_s) / 2)
+        awaited_s = end_s - self._awaited_s - idle_s
+        swamped = loaded and awaited_s > SWAMPED_S and sent_pps > SWAMPED_LOAD * handled / span_s
         # A short queue that loses nothing may only mean that the member's host is busy with something else.
         falling_behind = overloaded and (lossy or gap or long_queue)
         # With no verdict proved, lucky heartbeats are all that speaks for more than came out.
@@ -169,10 +180,16 @@ class Gauge:
             least_drop_share=least,
             most_drop_share=_share_missing(came_out, went_in),
             delay_s=max(0.0, sum(waits_s) / len(waits_s) + self._idle_delay_s),
-            overloaded=overloaded,
+            overloaded=overloaded or swamped,
             flat_out_pps=self._flat_out_pps(beats, idle_s + standing_s, got_in) if falling_behind else None,
             surely_handled_pps=max(came_out, went_in * surely_in) / span_s,
-            doubtful=loaded and (gap or lost > 0 or min(beat.delay_s for beat in beats) > idle_s + SHORT_QUEUE_S),
+            doubtful=loaded
+            and (
+                gap
+                or lost > 0
+                or awaited_s > LONG_QUEUE_S
+                or min(beat.delay_s for beat in beats) > idle_s + SHORT_QUEUE_S
+            ),
         )
 
     def _loses_on_link(self, sent_pps: float, upstream: Upstream, answered: float, *, gap: bool) -> bool:

@@ -187,7 +187,7 @@ class Strategy:
                     mixed[each] = Mixed(self._stream(name, each), orders, each.split_by is not None)
                 if not each.route and any(other.limit_pps for other in book.classes):
                     # With no rule of its own it would fall into a wider class's meter.
-                    each.route, each.routed_s = whole(self._governors[name].order), now_s
+                    each.route = whole(self._governors[name].order)
         if any(seen.capacity.costs and seen.overloaded for seen in {**self._observations, **self._trunks}.values()):
             self._splitter.step(mixed, self._streams, self._observations, costs, now_s)
 

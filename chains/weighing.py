@@ -26,6 +26,12 @@ SOLE_SHARE = 0.6
 # A class that has flooded this long without one function standing out is taken to be a mix of what each drops.
 MIXED_AFTER_S = 0.25
 
+# Functions that drop this share of a class's rate, beyond what their own classes account for, may be dropping it.
+RIVAL_SHARE = 0.25
+
+# A function that stands first for this many buckets of a split class, and passes less than this of it, needs no help.
+FIRST_BUCKETS, ALONE_PASS_SHARE = 2, 0.05
+
 # Trunks are losing packets when fewer than this share of those sampled going in are sampled coming out.
 TRUNKS_LOSING = 0.75
 
@@ -137,10 +143,16 @@ class Scale:
             if source in self._exit_pps:
                 self._exit_pps[source] = max(self._exit_pps[source], batch.each_pps)
         self._entering_pps: defaultdict[str | None, float] = defaultdict(float)
+        self._unclaimed_pps = {
+            name: each.handled_pps * each.drop_share if each.least_drop_share else 0.0
+            for name, each in self._readings.items()
+        }
         for each, legs in groups.items():
             each.rate_pps = self._rates_pps(legs, 1.0)[0]
             for name, rate_pps in self._rates_pps(legs, each.admitted_share)[1].items():
                 self._entering_pps[name] += rate_pps
+                if name and name == each.dropper:
+                    self._unclaimed_pps[name] -= rate_pps
         arrived_pps = sum(len(batch.headers) * batch.each_pps for leg, batch in batches.items() if leg[0] == ELSEWHERE)
         sent_pps = self._entering_pps[ELSEWHERE]
         self._carried = arrived_pps / sent_pps if 0 < arrived_pps < TRUNKS_LOSING * sent_pps else 1.0
@@ -203,11 +215,18 @@ class Scale:
             dropped_pps = 0.0
         each.tallies[name] = tally = tally.added(dropped_pps, admitted_pps * survival, self._elapsed_s)
         each.drops[name] = tally.share
-        # A function that passes next to none of what reaches it is the class's own, unless little does reach it.
-        # Behind an overloaded function that cannot be told, and trying it first is the quickest way to find out.
-        if evidence.proves_verdict and evidence.pass_share < 1 - SOLE_SHARE and len(route) == 1:
-            most_reaches = dropped_pps > admitted_pps * survival / 2
-            if most_reaches or survival < SOLE_SHARE or route[0][0][0] == name:
+        if not evidence.proves_verdict:
+            return
+        if len(route) > 1:
+            first = sum(buckets for order, buckets in route if order[0] == name)
+            if first >= FIRST_BUCKETS and evidence.pass_share < ALONE_PASS_SHARE:
+                each.drops, each.tallies = {name: 1 - evidence.pass_share}, {}
+        elif evidence.pass_share < 1 - SOLE_SHARE:
+            # A function that passes next to none of what reaches it is the class's own, unless others drop the rest.
+            # Behind an overloaded function that cannot be told, and trying it first is the quickest way to find out.
+            ahead = route[0][0][: route[0][0].index(name)]
+            rivalled = sum(max(0.0, self._unclaimed_pps[other]) for other in ahead) > RIVAL_SHARE * admitted_pps
+            if not rivalled or dropped_pps > admitted_pps * survival / 2 or survival < SOLE_SHARE:
                 each.drops[name] = (1 - evidence.pass_share) * reach(route, each.drops | {name: 0.0})[name]
 
 

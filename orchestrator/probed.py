@@ -131,6 +131,10 @@ class Probed:
     def _examine(self) -> None:
         """Further probes, once a round."""
 
+    def beat(self, direction: Direction, now_s: float) -> None:
+        self._gauges[direction].beat_sent(now_s)
+        self.prober.beat(direction, now_s)
+
     def receive(self, direction: Direction, frame: bytes, now_s: float) -> bool:
         """Take a probe that came out of the port where `direction`'s traffic does. False if it is another's."""
         return self.prober.receive(direction, frame, now_s)

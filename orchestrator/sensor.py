@@ -130,7 +130,7 @@ class Sensor:
     def beat(self, member: Member, way: Direction) -> None:
         """Ahead of the next tick."""
         if member in self._probed and self._catching([member]):
-            member.prober.beat(way, self._loop.time())
+            member.beat(way, self._loop.time())
             self._ports.flush()
 
     def _catching(self, probed: Iterable[Probed]) -> list[Probed]:
@@ -163,7 +163,7 @@ class Sensor:
         for each in probed:
             thrifty = isinstance(each, Member) and each.admission.state is State.ADMITTED and each not in followed
             for way in _WAYS[self._turns % 2 :][:1] if thrifty else _WAYS:
-                each.prober.beat(way, now_s)
+                each.beat(way, now_s)
             pressed += [each] if each.troubled(now_s) else []
         self._ports.flush()
         self._pressed |= dict.fromkeys(pressed)
@@ -174,7 +174,7 @@ class Sensor:
         now_s = self._loop.time()
         ways = [(each, way) for each in self._catching(self._pressed) for way in _WAYS if each.pressed(way, now_s)]
         for each, way in ways:
-            each.prober.beat(way, now_s)
+            each.beat(way, now_s)
         self._ports.flush()
         self._pressed, gap_s = dict.fromkeys(each for each, _ in ways), random.uniform(0, 2 * PRESSED_BEAT_S)
         self._pressed_timer = self._loop.call_later(gap_s, self._beat_pressed) if ways else None

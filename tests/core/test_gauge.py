@@ -67,6 +67,21 @@ def test_verdicts_show_through_overload(counted_after_loss):
     assert reading.least_drop_share > 0.7
 
 
+@pytest.mark.parametrize(("later_pps", "overloaded"), [(90_000, True), (10_000, False)], ids=["flood", "freeze"])
+def test_overload_shows_before_any_heartbeat_has_got_through_the_full_queue(later_pps, overloaded):
+    sent, returned = Series(), Series()
+    gauge = Gauge(sent, returned)
+    for tick in range(1, 17):
+        now_s = tick * 0.025
+        sent.add(now_s, round(0.025 * (10_000 if tick <= 12 else later_pps)))
+        returned.add(now_s, 0)
+        gauge.beat_sent(now_s)
+        if tick <= 12:
+            gauge.beat_returned(Beat(tick, now_s - 0.025, now_s, now_s + 0.001))
+    reading = gauge.read(Window(0.2, 0.4, 0.0), Upstream(0, 0), 0.0)
+    assert (reading.overloaded, reading.doubtful) == (overloaded, True)
+
+
 def test_the_costs_of_passing_and_dropping_are_learned_apart():
     capacity = Capacity()
     for _ in range(200):

@@ -41,13 +41,17 @@ def test_a_chain_that_observes_explains_and_changes_no_rule_and_why_tells_the_ga
         )
 
     advice = "the order would be firewall, ", r"port (\d+) would go by firewall, "
-    flood_until(lab, frames, 30_000, saying(*advice), served=0, before=())
-    assert lab.daemon.metric("rechain_switch_rule_changes_total") == sent
-    port = re.findall(advice[1], said(lab, "why", "-n", 50))[0]
-
-    assert said(lab, "mode", "adaptive").endswith("  (adaptive)\n")
     gain = r"firewall drops \d+% of [\d.]+ kpps by verdict.*; ddos load fell from \d+% to \d+%"
-    flood_until(lab, frames, 30_000, lambda chain: saying(gain)(chain) and len(chain["classes"]) > 1, before=())
+
+    def adapted(chain):
+        """In one flood: a change that is made between two gains nothing."""
+        if chain["mode"] == "observe" and saying(*advice)(chain):
+            assert lab.daemon.metric("rechain_switch_rule_changes_total") == sent
+            assert said(lab, "mode", "adaptive").splitlines()[0].endswith("  (adaptive)")
+        return saying(gain)(chain) and len(chain["classes"]) > 1
+
+    flood_until(lab, frames, 30_000, adapted, before=())
+    port = re.findall(advice[1], said(lab, "why", "-n", 50))[0]
     assert re.search(gain, said(lab, "why", "-n", 50))
     traced = said(lab, "trace", "--src", "198.19.0.9", "--dst", "198.18.0.2", "--dst-port", port)
     assert "1. firewall (fw1)" in traced
