@@ -126,6 +126,8 @@ def _load_certificate(context: ssl.SSLContext, config: Config) -> None:
 def _web_server(config: Config, api: ASGIApp) -> uvicorn.Server:
     tls = config.api.tls
     _load_certificate(ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), config)
+    # An idle TLS client does not answer a close. uvicorn calls that an error, though it has cut no request short.
+    logging.getLogger("uvicorn.error").addFilter(lambda record: record.args != (0,) or "shutdown" not in record.msg)
     settings = uvicorn.Config(
         api,
         ssl_certfile=config.directory / tls.certificate if tls else None,

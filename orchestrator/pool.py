@@ -120,6 +120,8 @@ class Pool:
             self.members[loser].tracker.lost_traffic()
         bypass = dead and self.function.on_failure is OnFailure.BYPASS
         self.shares = Counter(holders)
+        for each, member in self.members.items():  # An IDS pauses over large flows, and moving them costs inspection.
+            member.may_pause = member.instance.bulk and not self.shares[each]
         self.plan = PoolPlan(
             Service.SERVE if holders else Service.BYPASS if bypass else Service.BLOCK, holders, trusted
         )
