@@ -98,19 +98,31 @@ class Roster:
         elif late or not settled or any(each.overloaded for each in active.values()):
             self._spare_since_s = inf
         else:
-            spare = next((name for name in reversed(active) if name in movable), None)
-            rest = {name: each for name, each in active.items() if name != spare}
-            load_pps, weight = sum(ahead_pps[name] for name in active), sum(each.weight for each in rest.values())
-            fits = len(rest) >= terms.min_active and all(
-                load_pps * each.weight / weight
-                < MARGIN * min(limits_pps[name], _assured_pps(each, delays_s[name], terms))
-                for name, each in rest.items()
-            )
-            self._spare_since_s = min(self._spare_since_s, now_s) if spare and fits else inf
-            if spare and now_s - self._spare_since_s >= terms.after_s * self._patience:
-                self.parked.add(spare)
-                self.seen = f"the others can carry {rate_words(load_pps)} within the delay target"
-                self._changed_s, self._parked_s, self._spare_since_s = now_s, now_s, inf
+            safe_pps = {
+                name: min(limits_pps[name], _assured_pps(each, delays_s[name], terms)) for name, each in active.items()
+            }
+            self._park(terms, active, movable, sum(ahead_pps[name] for name in active), safe_pps, now_s)
+
+    def _park(
+        self,
+        terms: Parking,
+        active: Mapping[str, Duty],
+        movable: Collection[str],
+        load_pps: float,
+        safe_pps: Mapping[str, float],
+        now_s: float,
+    ) -> None:
+        """The last listed, once the others have had room for its load for long enough."""
+        spare = next((name for name in reversed(list(active)) if name in movable), None)
+        weights = {name: each.weight for name, each in active.items() if name != spare}
+        fits = len(weights) >= terms.min_active and all(
+            load_pps * weight / sum(weights.values()) < MARGIN * safe_pps[name] for name, weight in weights.items()
+        )
+        self._spare_since_s = min(self._spare_since_s, now_s) if spare and fits else inf
+        if spare and now_s - self._spare_since_s >= terms.after_s * self._patience:
+            self.parked.add(spare)
+            self.seen = f"the others can carry {rate_words(load_pps)} within the delay target"
+            self._changed_s, self._parked_s, self._spare_since_s = now_s, now_s, inf
 
     def _learn(self, name: str, load_pps: float, now_s: float, *, late: bool) -> None:
         """One late spell may have any cause. It is forgotten when the instance carries more on time."""
