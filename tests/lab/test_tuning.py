@@ -76,7 +76,7 @@ def test_tuning_tells_buffer_from_capacity_and_writes_a_config(tmp_path, monkeyp
     [
         (b"# none\n", "there is no rule"),
         ("alert (".encode("utf-16"), "not UTF-8"),
-        (b"alert udp any (oops)\n", "oops|ERROR"),
+        (b"alert udp any (oops)\n", "oops|Parse error"),
     ],
 )
 def test_rules_that_cannot_be_used_are_refused(tmp_path, rules, cause):
