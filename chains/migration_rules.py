@@ -40,13 +40,11 @@ def migration_rules(moulds: Moulds, plan: Plan, migration: Migration) -> list[Ru
 
     A class of SYNs holds no packet of a connection that is under way, and keeps any SYN that copies its headers.
     """
-    connection, own = Signature.exactly(migration.header), moulds.get((migration.chain, migration.instance), ())
-    classes = (
-        [each.signature for each in plan.chains[migration.chain].classes if each.signature.meets(connection)]
-        if own
-        else []
-    )
-    if not own or not all((each.fixed(KIND) or 0) & TCP_FLAGS["syn"] for each in classes):
+    if not (own := moulds.get((migration.chain, migration.instance))):
+        return []
+    connection = Signature.exactly(migration.header)
+    classes = [each.signature for each in plan.chains[migration.chain].classes if each.signature.meets(connection)]
+    if not all((each.fixed(KIND) or 0) & TCP_FLAGS["syn"] for each in classes):
         return []
     patterns = {way: hdr.pattern(hdr.facing(migration.headers, way), connection.version) for way in Direction}
     if classes:

@@ -115,8 +115,9 @@ class Roster:
         """The last listed, once the others have had room for its load for long enough."""
         spare = next((name for name in reversed(list(active)) if name in movable), None)
         weights = {name: each.weight for name, each in active.items() if name != spare}
+        total = sum(weights.values())
         fits = len(weights) >= terms.min_active and all(
-            load_pps * weight / sum(weights.values()) < MARGIN * safe_pps[name] for name, weight in weights.items()
+            load_pps * weight / total < MARGIN * safe_pps[name] for name, weight in weights.items()
         )
         self._spare_since_s = min(self._spare_since_s, now_s) if spare and fits else inf
         if spare and now_s - self._spare_since_s >= terms.after_s * self._patience:

@@ -120,8 +120,8 @@ class Pool:
             self.members[loser].tracker.lost_traffic()
         bypass = dead and self.function.on_failure is OnFailure.BYPASS
         self.shares = Counter(holders)
-        for each, member in self.members.items():  # An IDS pauses over large flows, and moving them costs inspection.
-            member.may_pause = member.instance.bulk and not self.shares[each]
+        for each, member in self.members.items():
+            member.bulk_only = member.instance.bulk and not self.shares[each]
         self.plan = PoolPlan(
             Service.SERVE if holders else Service.BYPASS if bypass else Service.BLOCK, holders, trusted
         )
@@ -150,7 +150,7 @@ class Pool:
         if len(self.members) == 1:
             whole = next(iter(self.members.values())).observation
         else:
-            readings = {way: together(self.members, self.shares, way) for way in Direction}
+            readings = {way: together(self.members.values(), way) for way in Direction}
             whole = observe(readings, self.observation.capacity, window.end_s)
         word = told(self.members, self.shares, self._memory.witnesses, window.end_s)
         self.observation = Observation(whole.readings, whole.capacity, word)

@@ -1,6 +1,6 @@
 """Between a function's load and its instances': share out what was sent to the pool, and sum up what they did."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from chains.estimate import Told, pooled
@@ -36,12 +36,12 @@ def divided(
     }
 
 
-def together(members: Mapping[str, Member], shares: Mapping[str, int], way: Direction) -> Reading:
+def together(members: Iterable[Member], way: Direction) -> Reading:
     """One download fills a bulk instance. That tells nothing of the pool's capacity, and is overload if it hurts."""
     readings = []
-    for name, member in members.items():
+    for member in members:
         reading = member.observation.readings[way]
-        if member.instance.bulk and not shares.get(name):
+        if member.bulk_only:
             hurts = reading.overloaded and reading.served_share < 1 - COPING_LOSS
             reading = replace(reading, overloaded=hurts, flat_out_pps=None)
         readings.append(reading)

@@ -47,8 +47,8 @@ class Probed:
         self.observation = Observation(dict.fromkeys(Direction, Reading()), capacity)
         self._pressed_s = dict.fromkeys(Direction, -inf)
         self._coping = True
-        self.may_pause = False
-        """It is spared the quick verdict on a silence."""
+        self.bulk_only = False
+        """It has only migrated connections. An IDS pauses over those, so it is spared the quick verdict on silence."""
         self._felt_s = -inf
         self.reported: object = State.PROBING, None, None
         """The last state that was recorded."""
@@ -113,7 +113,7 @@ class Probed:
             answered_s = max(min(self.prober.answered_s.values()), now_s - HISTORY_S)
             waiting = self.sent_pps(answered_s, now_s) * (now_s - answered_s)
             self.admission.backlog_s = max(waiting, 1.0) / max(seen.capacity.proven_pps, FLOOD_MIN_PPS)
-        if not (surged or self._queue_unknown or self.may_pause) and self.pulse.stopped(overloaded=not self._coping):
+        if not (surged or self._queue_unknown or self.bulk_only) and self.pulse.stopped(overloaded=not self._coping):
             self.admission.fail(Fault.SILENT, " or ".join(Direction))
 
     def check_ports(self) -> None:

@@ -40,7 +40,6 @@ class Staffing:
     ) -> None:
         """`chains` has each one's switches."""
         self._function, self._members, self._chains = function, members, chains
-        self._switches = dict.fromkeys(name for own in chains.values() for name in own)
         self.migrator.takers = {}
         self.migrator.budget = function.max_migrations if function.bulk_lane else 0
         for lane, roster in self.rosters.items():
@@ -54,7 +53,7 @@ class Staffing:
     @property
     def obstacle(self) -> str | None:
         """Why no connection is moved by choice."""
-        for name in self._switches:
+        for name in (name for switches in self._chains.values() for name in switches):
             if not self._ports.present(name):  # It would go on sending one direction to the old instance.
                 return f"switch {name} is not connected"
         for name in self._usable:

@@ -47,7 +47,7 @@ def test_a_chain_that_observes_explains_and_changes_no_rule_and_why_tells_the_ga
         """In one flood: a change that is made between two gains nothing."""
         if chain["mode"] == "observe" and saying(*advice)(chain):
             assert lab.daemon.metric("rechain_switch_rule_changes_total") == sent
-            assert said(lab, "mode", "adaptive").splitlines()[0].endswith("  (adaptive)")
+            assert said(lab, "mode", "adaptive").endswith("  (adaptive)\n")
         return saying(gain)(chain) and len(chain["classes"]) > 1
 
     flood_until(lab, frames, 30_000, adapted, before=())
